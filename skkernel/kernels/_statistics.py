@@ -1,0 +1,287 @@
+"""Pairwise statistics: the part of a kernel that compares two rows."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skkernel._data import Array, Data, Index, as_numbers, as_samples, take
+from skkernel.kernels._arrays import SparseRows
+
+Embedded = Any  # one entry per sample; has len, indexing by rows, and astype if float32 is allowed
+
+
+class Statistic(ABC):
+    """A number for each pair of samples, split so that work per sample is done once.
+
+    `fit` sees the reference samples. Afterwards any samples can be embedded and compared with
+    those, from several threads at once.
+    """
+
+    cost: float = 1.0
+    """Rough nanoseconds for one pair, which decides whether kernel rows are worth caching."""
+
+    worst: tuple[float, float] | None = None
+    """A value of the statistic where rounding is at its worst, and that error in units of the
+    machine epsilon. None if the statistic is computed in float64 only."""
+
+    @property
+    def key(self) -> Hashable:
+        """Statistics with equal keys are computed once for all terms of a composite kernel."""
+        return type(self)
+
+    def fit(self, X: Data) -> Embedded:
+        """Learn from the reference samples, and return them embedded."""
+        return self.embed(X)
+
+    @abstractmethod
+    def embed(self, X: Data) -> Embedded:
+        """Check the samples and bring them into the form that `pairs` reads."""
+
+    def pack(self, columns: Embedded) -> Any:
+        """Lay out a few hundred samples as the right operand of many calls of `pairs`."""
+        return columns
+
+    @abstractmethod
+    def pairs(self, rows: Embedded, packed: Any) -> Array:
+        """A new C-ordered matrix of the statistic, in the precision of the operands."""
+
+    @abstractmethod
+    def diagonal(self, rows: Embedded) -> Array:
+        """A new vector with the statistic of each sample and itself."""
+
+    def careful(self) -> "Statistic | None":
+        """A slower equivalent for kernels that would magnify this one's rounding errors."""
+        return None
+
+
+class Dot(Statistic):
+    """x·z, by a dense or a sparse product, whichever the density of the data favours."""
+
+    # A sparse product costs about this many times more per entry than a dense one.
+    SPARSE_PENALTY = 4
+    # Below this many entries a dense copy is always cheap, and needs nothing compiled.
+    TINY = 50_000
+
+    def fit(self, X: Data) -> Embedded:
+        X = as_numbers(X)
+        n, self.width = X.shape
+        sample = X if sparse.issparse(X) else X[:: n // 64 + 1]
+        stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
+        work = self.SPARSE_PENALTY * (stored / sample.shape[0] + 4)
+        self.sparse = work < self.width and (n * self.width > self.TINY or self.width > 2000)
+        self.cost = 0.1 + 0.01 * (work if self.sparse else self.width)
+        return self._fit(self._convert(X))
+
+    def embed(self, X: Data) -> Embedded:
+        X = as_numbers(X)
+        if X.shape[1] != self.width:
+            raise ValueError(f"Cannot compare vectors of {X.shape[1]} and {self.width} features.")
+        return self._embed(self._convert(X))
+
+    def _convert(self, X: Data) -> Data:
+        if not self.sparse:
+            return X.toarray() if sparse.issparse(X) else X
+        if not sparse.issparse(X):
+            flat = np.flatnonzero(X != 0)  # several times as fast as SciPy's conversion
+            bounds = np.searchsorted(flat, np.arange(len(X) + 1) * self.width)
+            return sparse.csr_array((X.ravel()[flat], flat % self.width, bounds), shape=X.shape)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+        return X
+
+    def _fit(self, X: Data) -> Embedded:
+        largest = squared_norms(X).max()
+        self.worst = largest, largest
+        return self._embed(X)
+
+    def _embed(self, X: Data) -> Embedded:
+        return SparseRows.of(X) if self.sparse else X
+
+    def pack(self, columns: Embedded) -> Any:
+        return columns.transposed() if self.sparse else np.array(columns.T, order="C")
+
+    def pairs(self, rows: Embedded, packed: Any) -> Array:
+        return rows.times(*packed) if self.sparse else rows @ packed
+
+    def diagonal(self, rows: Embedded) -> Array:
+        return squared_norms(rows.tocsr() if self.sparse else rows)
+
+
+class SquaredDistance(Dot):
+    """‖(x − z) / scale‖², as the one product [x, ‖x‖², 1]·[−2z, 1, ‖z‖²] of centred rows."""
+
+    def __init__(self, scale: Any = None) -> None:
+        self.scale = None if scale is None else np.array(scale, dtype=float)
+
+    @property
+    def key(self) -> Hashable:
+        return type(self), None if self.scale is None else self.scale.tobytes()
+
+    def _fit(self, X: Data) -> Embedded:
+        if self.scale is not None and len(self.scale) != self.width:
+            raise ValueError(
+                f"The kernel has {len(self.scale)} length scales, but X has {self.width} features."
+            )
+        self.centre = self._centre(X)
+        rows = self._embed(X)
+        self.worst = 0.0, 4 * self._norms(rows).max()
+        return rows
+
+    def _centre(self, X: Data) -> Array:
+        return centre(X)
+
+    def _embed(self, X: Data) -> Embedded:
+        if self.sparse:
+            return self._embed_sparse(shift(X, self.centre))
+        rows = np.empty((len(X), self.width + 2))
+        centred = np.subtract(X, self.centre, out=rows[:, :-2])
+        if self.scale is not None:
+            centred /= self.scale
+        rows[:, -2], rows[:, -1] = squared_norms(centred), 1
+        return rows
+
+    def _embed_sparse(self, X: Data) -> SparseRows:
+        n = X.shape[0]
+        data = X.data if self.scale is None else X.data / self.scale[X.indices]
+        row = np.arange(n).repeat(np.diff(X.indptr))
+        bounds = X.indptr + 2 * np.arange(n + 1)
+        start, stop = bounds[:-1], bounds[1:]
+        columns, values = np.empty(bounds[-1], np.int32), np.empty(bounds[-1])
+        position = np.arange(len(row)) + 2 * row
+        columns[position], values[position] = X.indices, data
+        columns[stop - 2], values[stop - 2] = self.width, np.bincount(row, data * data, n)
+        columns[stop - 1], values[stop - 1] = self.width + 1, 1
+        return SparseRows(start, stop, columns, values, self.width + 2)
+
+    def _norms(self, rows: Embedded) -> Array:
+        return rows.data[rows.stop - 2] if self.sparse else rows[:, -2]
+
+    def pack(self, columns: Embedded) -> Any:
+        packed = super().pack(columns)
+        table, (norm, one) = (packed[1], packed[0][-2:]) if self.sparse else (packed, (-2, -1))
+        table *= -2
+        table[norm], table[one] = 1, self._norms(columns)
+        return packed
+
+    def diagonal(self, rows: Embedded) -> Array:
+        return np.zeros(len(rows))
+
+    def careful(self) -> Statistic:
+        return CarefulDistance(self.scale)
+
+
+class CarefulDistance(SquaredDistance):
+    """Squared distances with a small relative error: close pairs are subtracted directly."""
+
+    CLOSE = 1e-3  # of the squared norm; farther pairs lose at most three digits in the product
+
+    def _centre(self, X: Data) -> Array:
+        # Only a column that stays within a factor of two of its centre is shifted exactly.
+        middle = centre(X)
+        ends = [X.min(axis=0), X.max(axis=0)]
+        low, high = (np.ravel(end.toarray()) if self.sparse else end for end in ends)
+        return np.where(np.maximum(middle - low, high - middle) <= abs(middle) / 2, middle, 0)
+
+    def _fit(self, X: Data) -> Embedded:
+        rows = super()._fit(X)
+        self.worst = None
+        return rows
+
+    def pack(self, columns: Embedded) -> Any:
+        return super().pack(columns), columns
+
+    def pairs(self, rows: Embedded, packed: Any) -> Array:
+        operand, columns = packed
+        distances = super().pairs(rows, operand)
+        close = np.flatnonzero(distances < self.CLOSE * self._norms(columns))
+        step = max(1, int(2**12 / self.cost))
+        for first in range(0, len(close), step):
+            i, j = np.divmod(close[first : first + step], len(columns))
+            difference = rows[i].tocsr() - columns[j].tocsr() if self.sparse else rows[i] - columns[j]
+            distances[i, j] = squared_norms(difference[:, :-2])
+        return distances
+
+
+class Samples:
+    """Samples of any container, indexed by position."""
+
+    def __init__(self, X: Data) -> None:
+        self.X = X
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __getitem__(self, rows: Index) -> "Samples":
+        return Samples(take(self.X, rows))
+
+
+class Called(Statistic):
+    """The values of a function that is known only by calling it: function(A, B)."""
+
+    cost = 20.0
+
+    def __init__(self, function: Callable[[Data, Data], Any], vectors: bool) -> None:
+        self.function, self.vectors = function, vectors
+        self.lock = threading.Lock()  # the function may keep state between its steps
+
+    @property
+    def key(self) -> Hashable:
+        return self
+
+    def embed(self, X: Data) -> Samples:
+        return Samples(as_numbers(X) if self.vectors else as_samples(X))
+
+    def pairs(self, rows: Samples, packed: Samples) -> Array:
+        A, B = rows.X, packed.X
+        if self.vectors and sparse.issparse(A):  # scikit-learn's kernels refuse sparse input
+            A = A.toarray()
+        if self.vectors and sparse.issparse(B):
+            B = B.toarray()
+        with self.lock:
+            K = self.function(A, B)
+            K = np.array(K.toarray() if sparse.issparse(K) else K, dtype=float, order="C")
+        if K.shape != (len(rows), len(packed)):
+            raise ValueError(
+                f"The kernel returned shape {K.shape} for {len(rows)} and {len(packed)} samples. "
+                f"kernel(A, B) must return a matrix of shape (len(A), len(B))."
+            )
+        if not np.isfinite(K).all():
+            raise ValueError("The kernel returned values that are not finite (NaN or infinity).")
+        return K
+
+    def diagonal(self, rows: Samples) -> Array:
+        parts = (rows[first : first + 32] for first in range(0, len(rows), 32))
+        return np.concatenate([self.pairs(part, part).diagonal() for part in parts])
+
+
+def squared_norms(X: Data) -> Array:
+    if sparse.issparse(X):
+        return np.asarray(X.power(2).sum(axis=1)).ravel()
+    return np.einsum("ij,ij->i", X, X)
+
+
+def centre(X: Data) -> Array:
+    """The median of a few rows. Outliers do not move it, and it is 0 in sparse columns."""
+    sample = X[:: X.shape[0] // 15 + 1]
+    if not sparse.issparse(X):
+        return np.sort(sample, axis=0)[len(sample) // 2]
+    common = np.flatnonzero(2 * np.bincount(X.indices) > X.shape[0])
+    middle = np.zeros(X.shape[1])
+    middle[common] = centre(sample[:, common].toarray())
+    return middle
+
+
+def shift(X: Data, origin: Array) -> Data:
+    """X − origin in every row. Sparse data stays sparse in the columns where `origin` is 0."""
+    if not sparse.issparse(X):
+        return X - origin
+    used, n = np.flatnonzero(origin), X.shape[0]
+    if not len(used):
+        return X
+    parts = np.tile(origin[used], n), np.tile(used, n), np.arange(n + 1) * len(used)
+    return sparse.csr_array(X) - sparse.csr_array(parts, shape=X.shape)
