@@ -1,51 +1,178 @@
 """Kernels on vectors of numbers."""
 
+from functools import partial
+from typing import Any, ClassVar
+
 import numpy as np
 
+from skkernel._checks import NATURAL, NON_NEGATIVE, POSITIVE, REAL, check
 from skkernel._data import Array
 from skkernel.kernels._arrays import decay, power
-from skkernel.kernels._base import ProfileKernel
+from skkernel.kernels._base import BaseKernel, ProfileKernel
+from skkernel.kernels._formula import Scope, Term
+from skkernel.kernels._parameters import BOUNDS, Bounds
+from skkernel.kernels._sklearn import scaled_distance
+from skkernel.kernels._tree import check_each
 
 
 class Linear(ProfileKernel):
-    statistic = "dot"
+    """The dot product: K(x, z) = x·z.
 
-    def __init__(self) -> None:
-        pass
+    Examples
+    --------
+    >>> from skkernel.kernels import Linear
+    >>> Linear()([[1, 2]], [[3, 1]])
+    array([[5.]])
+    """
+
+    statistic = "dot"
 
     def profile(self, dot: Array) -> Array:
         return dot
 
 
 class Polynomial(ProfileKernel):
-    statistic = "dot"
+    """K(x, z) = (coef0 + gamma x·z) ** degree.
 
-    def __init__(self, degree: int = 2, gamma: float = 1.0, coef0: float = 1.0) -> None:
-        self.degree, self.gamma, self.coef0 = degree, gamma, coef0
+    Parameters
+    ----------
+    degree : int, default=2
+        A natural number.
+    gamma : float, default=1.0
+        The non-negative factor of the dot product.
+    coef0 : float, default=1.0
+        The non-negative constant. With 0, only monomials of exactly that degree remain.
+    gamma_bounds, coef0_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        Limits for tuning through `theta`. A parameter that is 0 stays fixed.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Polynomial
+    >>> Polynomial(degree=2)([[1, 2]], [[3, 1]])
+    array([[36.]])
+    """
+
+    statistic = "dot"
+    _allowed: ClassVar = {"degree": NATURAL, "gamma": NON_NEGATIVE, "coef0": NON_NEGATIVE}
+
+    def __init__(
+        self,
+        degree: int = 2,
+        gamma: float = 1.0,
+        coef0: float = 1.0,
+        gamma_bounds: Bounds = BOUNDS,
+        coef0_bounds: Bounds = BOUNDS,
+    ) -> None:
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.gamma_bounds = gamma_bounds
+        self.coef0_bounds = coef0_bounds
 
     def profile(self, dot: Array) -> Array:
-        dot *= float(self.gamma)
-        dot += float(self.coef0)
-        return power(dot, self.degree)
+        return power(_affine(dot, self.gamma, self.coef0), self.degree)
 
 
-class Gaussian(ProfileKernel):
-    statistic = "sqeuclidean"
+class IndefinitePolynomial(Polynomial):
+    """A polynomial with a negative coef0: no kernel, but SVC's "poly" allows it."""
 
-    def __init__(self, sigma: float = 1.0) -> None:
-        self.sigma = sigma
-
-    def profile(self, squared: Array) -> Array:
-        return decay(squared, 0.5 / float(self.sigma) ** 2)
+    _allowed: ClassVar = {**Polynomial._allowed, "coef0": REAL}
 
 
 class Sigmoid(ProfileKernel):
-    statistic = "dot"
+    """K(x, z) = tanh(coef0 + gamma x·z).
 
-    def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
-        self.gamma, self.coef0 = gamma, coef0
+    Its Gram matrices are often not positive semidefinite; see `check_kernel`.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        The non-negative factor of the dot product.
+    coef0 : float, default=0.0
+        The constant, of either sign.
+    gamma_bounds, coef0_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        Limits for tuning through `theta`. A parameter that is not positive stays fixed.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Sigmoid
+    >>> Sigmoid(gamma=0.1)([[1, 2]], [[3, 1]]).round(4)
+    array([[0.4621]])
+    """
+
+    statistic = "dot"
+    _allowed: ClassVar = {"gamma": NON_NEGATIVE, "coef0": REAL}
+
+    def __init__(
+        self,
+        gamma: float = 1.0,
+        coef0: float = 0.0,
+        gamma_bounds: Bounds = BOUNDS,
+        coef0_bounds: Bounds = BOUNDS,
+    ) -> None:
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.gamma_bounds = gamma_bounds
+        self.coef0_bounds = coef0_bounds
 
     def profile(self, dot: Array) -> Array:
-        dot *= float(self.gamma)
-        dot += float(self.coef0)
-        return np.tanh(dot, out=dot)
+        return np.tanh(_affine(dot, self.gamma, self.coef0), out=dot)
+
+
+class Gaussian(BaseKernel):
+    """K(x, z) = exp(−‖x − z‖² / (2 sigma²)).
+
+    This is SVC's "rbf" with gamma = 1 / (2 sigma²).
+
+    Parameters
+    ----------
+    sigma : float or sequence of floats, default=1.0
+        The positive width, or one width for each feature.
+    sigma_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        Limits for tuning through `theta`.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Gaussian
+    >>> Gaussian(sigma=5)([[0, 0]], [[3, 4]]).round(4)
+    array([[0.6065]])
+    >>> Gaussian(sigma=[3, 4])([[0, 0]], [[3, 4]]).round(4)
+    array([[0.3679]])
+    """
+
+    _allowed: ClassVar = {"sigma": partial(check_each, allowed=POSITIVE)}
+
+    def __init__(self, sigma: Any = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
+        self.sigma = sigma
+        self.sigma_bounds = sigma_bounds
+
+    def _term(self, scope: Scope) -> Term:
+        try:
+            statistic, rate = scaled_distance(self.sigma)
+        except OverflowError:
+            raise ValueError(f"Gaussian's sigma is too small to square: {self.sigma!r}.") from None
+        return scope.profile(statistic, lambda squared: decay(squared, rate / 2))
+
+    def is_stationary(self) -> bool:
+        return True
+
+
+def from_name(name: str, degree: int, gamma: float, coef0: float) -> BaseKernel:
+    """The kernel that SVC means by these arguments."""
+    check("kernel", name, ("linear", "poly", "rbf", "sigmoid"))
+    if name == "linear":
+        return Linear()
+    check("gamma", gamma, NON_NEGATIVE)
+    if name == "rbf":
+        return Gaussian(0.5**0.5 / float(gamma) ** 0.5) if gamma else Polynomial(degree=0)
+    if name == "sigmoid":
+        return Sigmoid(gamma, coef0)
+    return (Polynomial if coef0 in NON_NEGATIVE else IndefinitePolynomial)(degree, gamma, coef0)
+
+
+def _affine(dot: Array, gamma: float, coef0: float) -> Array:
+    if gamma != 1:
+        dot *= float(gamma)
+    if coef0:
+        dot += float(coef0)
+    return dot

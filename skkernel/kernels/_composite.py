@@ -1,0 +1,210 @@
+"""Kernels made from other kernels."""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.gaussian_process import kernels as sk
+
+from skkernel._checks import NON_NEGATIVE
+from skkernel._data import Array, Data
+from skkernel.kernels._base import BaseKernel
+from skkernel.kernels._formula import Formula, Rows, Scope, Term
+from skkernel.kernels._parameters import BOUNDS, Bounds
+from skkernel.kernels._statistics import Statistic
+from skkernel.kernels._tree import check_each, takes_vectors, validate, walk
+
+
+def check_part(label: str, kernel: Any) -> None:
+    validate(kernel)
+    if any(isinstance(node, sk.WhiteKernel) for node in walk(kernel)):
+        raise ValueError(
+            f"{label} cannot hold a WhiteKernel, which is not a function of two samples. "
+            f"Add it to the whole kernel with +."
+        )
+
+
+class Composite(BaseKernel):
+    """A kernel with parts. By default it has one, `kernel`."""
+
+    _allowed: ClassVar[dict[str, Any]] = {"kernel": check_part}
+
+    def _parts(self) -> dict[str, Any]:
+        return {"kernel": self.kernel}
+
+    @property
+    def requires_vector_input(self) -> bool:
+        """Whether the samples must be vectors of numbers."""
+        return all(map(takes_vectors, self._parts().values()))
+
+    def is_stationary(self) -> bool:
+        """Whether the kernel depends on x − z only."""
+        parts = self._parts().values()
+        return all(isinstance(part, sk.Kernel) and part.is_stationary() for part in parts)
+
+
+class Normalized(Composite):
+    """K(x, z) / √(K(x, x) K(z, z)), the cosine in feature space; 0 where either norm is 0.
+
+    Parameters
+    ----------
+    kernel : kernel or callable
+        The kernel K.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Linear, Normalized
+    >>> Normalized(Linear())([[3, 4]], [[6, 8], [1, 0], [0, 0]])
+    array([[1. , 0.6, 0. ]])
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel = kernel
+
+    def _term(self, scope: Scope) -> Term:
+        return scope.profile(Cosine(self.kernel))
+
+
+class Cosine(Statistic):
+    """A formula of its own, with each sample embedded beside the inverse of its norm."""
+
+    # The range of K(x, x) in which float32 has room for the kernel before it is normalised.
+    SINGLE_RANGE = (1e-25, 1e25)
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel = kernel
+
+    @property
+    def key(self) -> Hashable:
+        return self
+
+    def fit(self, X: Data) -> Rows:
+        self.formula = Formula(self.kernel, X)
+        self.cost, self.opaque = self.formula.cost + 0.1, self.formula.opaque
+        rows = self._with_scales(self.formula.rows)
+        scales = rows.parts[1]
+        squares, (low, high) = scales[scales > 0] ** -2, self.SINGLE_RANGE
+        if math.isfinite(self.formula.rounding) and ((low < squares) & (squares < high)).all():
+            self.worst = 1.0, self.formula.rounding / float(np.finfo(np.float32).eps)
+        return rows
+
+    def embed(self, X: Data) -> Rows:
+        return self._with_scales(self.formula.embed(X))
+
+    def _with_scales(self, rows: Rows) -> Rows:
+        with np.errstate(over="ignore"):
+            squares = self.formula.diagonal(rows)
+        if len(wrong := squares[~np.isfinite(squares) | (squares < 0)]):
+            raise ValueError(
+                f"Normalized needs a finite, non-negative K(x, x), but {self.kernel!r} gives "
+                f"{wrong[0]:g} for one sample."
+            )
+        return Rows([rows, np.where(squares > 0, squares, np.inf) ** -0.5])
+
+    def pack(self, columns: Rows) -> Any:
+        return self.formula.pack(columns.parts[0]), columns.parts[1]
+
+    def pairs(self, rows: Rows, packed: Any) -> Array:
+        K = self.formula.tile(rows.parts[0], packed[0])
+        K *= rows.parts[1][:, None]
+        K *= packed[1]
+        return K
+
+    def diagonal(self, rows: Rows) -> Array:
+        return np.sign(rows.parts[1])
+
+
+def _check_named(label: str, kernels: Any) -> None:
+    def is_named(item: Any) -> bool:
+        return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str)
+
+    if not (isinstance(kernels, list | tuple) and kernels and all(map(is_named, kernels))):
+        raise ValueError(f"{label} must be a list of (name, kernel) pairs; got {kernels!r}.")
+    taken = {"kernels", "weights", "weights_bounds"}
+    for name, kernel in kernels:
+        if name in taken or "__" in f"{name}_":
+            raise ValueError(
+                f"{label} cannot use the name {name!r}. Names must differ from each other and "
+                f"from the arguments, and can neither contain '__' nor end in '_'."
+            )
+        taken.add(name)
+        check_part(label, kernel)
+
+
+def _check_weights(label: str, weights: Any) -> None:
+    if weights is not None:
+        check_each(label, weights, NON_NEGATIVE)
+
+
+class WeightedSum(Composite):
+    """Σ wᵢ Kᵢ(x, z), with a name for each part.
+
+    The parameter `sigma` of the part "numbers" is `numbers__sigma`, and
+    `set_params(numbers=kernel)` replaces that part.
+
+    Parameters
+    ----------
+    kernels : list of (str, kernel or callable)
+        The parts and their names.
+    weights : sequence of floats, default=None
+        A non-negative weight for each part. None means that all are 1.
+        A part of weight 0 is not evaluated.
+    weights_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        Limits for tuning through `theta`. A weight that is 0 stays fixed.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Gaussian, Linear, WeightedSum
+    >>> kernel = WeightedSum([("trend", Linear()), ("bumps", Gaussian())], weights=[1, 0.5])
+    >>> kernel.set_params(bumps__sigma=2)([[1, 2]])
+    array([[5.5]])
+    """
+
+    _allowed: ClassVar = {"kernels": _check_named, "weights": _check_weights}
+
+    def __init__(
+        self,
+        kernels: Sequence[tuple[str, Any]],
+        weights: Any = None,
+        weights_bounds: Bounds = BOUNDS,
+    ) -> None:
+        self.kernels = kernels
+        self.weights = weights
+        self.weights_bounds = weights_bounds
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        if self._weights().shape != (len(self.kernels),):
+            raise ValueError(
+                f"WeightedSum needs one weight for each of its {len(self.kernels)} kernels; "
+                f"got {self.weights!r}."
+            )
+
+    def _weights(self) -> Array:
+        return np.ones(len(self.kernels)) if self.weights is None else np.array(self.weights, float)
+
+    def _parts(self) -> dict[str, Any]:
+        return dict(self.kernels)
+
+    def _tunable(self) -> dict[str, Array]:
+        return {"weights": self._weights()}
+
+    def _set(self, name: str, value: Any) -> None:
+        if name in self._parts():
+            name, value = "kernels", list((self._parts() | {name: value}).items())
+        super()._set(name, value)
+
+    def _expanded(self) -> sk.Kernel:
+        """The same kernel as a tree of scikit-learn's sums and products."""
+        terms = [
+            kernel if weight == 1 else sk.Product(sk.ConstantKernel(weight), kernel)
+            for (_, kernel), weight in zip(self.kernels, self._weights().tolist(), strict=True)
+            if weight
+        ]
+        return reduce(sk.Sum, terms) if terms else sk.ConstantKernel(0.0)
+
+    def _term(self, scope: Scope) -> Term:
+        return scope.term(self._expanded())

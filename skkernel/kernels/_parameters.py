@@ -1,0 +1,156 @@
+"""scikit-learn's parameter API for kernels: checked, nested, and as the vector theta."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.gaussian_process import kernels as sk
+
+from skkernel._checks import POSITIVE, Allowed, check
+from skkernel._data import Array
+from skkernel.kernels._tree import check_each, validate
+
+Bounds = Any  # (low, high), one such pair for each element, or "fixed"
+BOUNDS = (1e-5, 1e5)
+
+
+class Parameterized(sk.Kernel):
+    """A kernel whose state is its constructor's arguments, which are never invalid.
+
+    An argument `name` is tuned through theta if there is an argument `name_bounds`. Only its
+    positive elements are: the others have no logarithm, and stay fixed.
+    """
+
+    # For each argument, its allowed values or a function of its label and value that checks it.
+    _allowed: ClassVar[dict[str, Allowed | Callable[[str, Any], None]]] = {}
+
+    def _parts(self) -> dict[str, Any]:
+        """The kernels inside this one, by name."""
+        return {}
+
+    def _check(self) -> None:
+        """Check the arguments as they are now, and those that restrict each other."""
+        for name, value in vars(self).items():
+            self._check_one(name, value)
+
+    def _check_one(self, name: str, value: Any) -> None:
+        label = f"{type(self).__name__}'s {name}"
+        allowed = _check_bounds if name.endswith("_bounds") else self._allowed.get(name)
+        if callable(allowed):
+            allowed(label, value)
+        elif allowed is not None:
+            check(label, value, allowed)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._check_one(name, value)
+        super().__setattr__(name, value)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments; if `deep`, also the parts and theirs, as `part__name`."""
+        params = super().get_params()
+        for name, part in self._parts().items() if deep else ():
+            nested = part.get_params() if isinstance(part, sk.Kernel) else {}
+            params |= {name: part} | {f"{name}__{key}": value for key, value in nested.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, nested ones too. If one is invalid, none is set."""
+        return self._change(lambda kernel: kernel._set_params(params))
+
+    def _change(self, change: Callable[[Self], None]) -> Self:
+        rehearsal = clone(self)
+        change(rehearsal)
+        validate(rehearsal)
+        change(self)
+        return self
+
+    def _set_params(self, params: dict[str, Any]) -> None:
+        # Arguments first, then whole parts, then what is inside them.
+        for key in sorted(params, key=lambda key: (key.count("__"), key not in vars(self))):
+            if key not in (known := self.get_params()):
+                raise ValueError(f"{self!r} has no parameter {key!r}; it has {', '.join(known)}.")
+            name, _, nested = key.partition("__")
+            if nested:
+                known[name].set_params(**{nested: params[key]})
+            else:
+                self._set(name, params[key])
+
+    def _set(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+    def _tunable(self) -> dict[str, Array]:
+        """A copy of each argument that has bounds, in alphabetical order."""
+        names = sorted(name for name in self.get_params(False) if hasattr(self, f"{name}_bounds"))
+        return {name: np.array(getattr(self, name), dtype=float) for name in names}
+
+    def _free(self) -> dict[str, Array]:
+        return {
+            name: value
+            for name, value in self._tunable().items()
+            if (value > 0).any() and not isinstance(getattr(self, f"{name}_bounds"), str)
+        }
+
+    def _tuned_parts(self) -> dict[str, sk.Kernel]:
+        return {name: part for name, part in self._parts().items() if isinstance(part, sk.Kernel)}
+
+    @property
+    def hyperparameters(self) -> list[sk.Hyperparameter]:
+        """Those of each part, then this kernel's own in alphabetical order."""
+        found = [
+            nested._replace(name=f"{name}__{nested.name}")
+            for name, part in self._tuned_parts().items()
+            for nested in part.hyperparameters
+        ]
+        free = self._free()
+        for name, value in self._tunable().items():
+            bounds, count = "fixed", value.size
+            if name in free:
+                pairs = np.broadcast_to(getattr(self, f"{name}_bounds"), (value.size, 2))
+                bounds, count = pairs[value.ravel() > 0], np.count_nonzero(value > 0)
+            found.append(sk.Hyperparameter(name, "numeric", bounds, int(count)))
+        return found
+
+    @property
+    def theta(self) -> Array:
+        """The logarithms of the hyperparameters that are not fixed."""
+        nested = [part.theta for part in self._tuned_parts().values()]
+        return np.concatenate([[], *nested, *(np.log(v[v > 0]) for v in self._free().values())])
+
+    @theta.setter
+    def theta(self, theta: Array) -> None:
+        if len(theta) != self.n_dims:
+            raise ValueError(f"theta must have {self.n_dims} entries; got {len(theta)}.")
+        self._change(lambda kernel: kernel._set_theta(np.asarray(theta)))
+
+    def _set_theta(self, theta: Array) -> None:
+        for part in self._tuned_parts().values():
+            part.theta, theta = np.split(theta, [part.n_dims])
+        for name, value in self._free().items():
+            logarithms, theta = np.split(theta, [np.count_nonzero(value > 0)])
+            with np.errstate(over="ignore"):
+                numbers = np.exp(logarithms)
+            check_each(f"exp(theta) for {name}", numbers, POSITIVE)
+            value[value > 0] = numbers
+            setattr(self, name, value if value.ndim else float(value))
+
+    def __repr__(self) -> str:
+        signature = inspect.signature(type(self).__init__).parameters
+        shown = []
+        for name, value in self.get_params(deep=False).items():
+            text = repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
+            if not name.endswith("_bounds") or text != repr(signature[name].default):
+                shown.append(f"{name}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _check_bounds(label: str, bounds: Bounds) -> None:
+    if bounds is BOUNDS or (isinstance(bounds, str) and bounds == "fixed"):
+        return
+    pairs = np.atleast_2d(np.array(bounds, dtype=object)).tolist()
+    for pair in pairs:
+        if len(pair) != 2 or not (pair[0] in POSITIVE and pair[1] in POSITIVE) or pair[0] > pair[1]:
+            raise ValueError(
+                f'{label} must be "fixed" or (low, high) with 0 < low ≤ high; got {bounds!r}.'
+            )
