@@ -62,7 +62,7 @@ class Formula:
         scope = Scope(self, X)
         self.combine = scope.term(kernel)
         if not self.sources:  # a constant: only calling it gives a matrix of the right shape
-            self.combine = scope.called(kernel)
+            self.combine = scope.called(sk.ConstantKernel(self.combine([])))
         self.statistics = [statistic for statistic, _ in self.sources.values()]
         self.rows = Rows([self.fitted[key][1] for key in self.sources])
         self.cost = sum(statistic.cost + 0.1 for statistic in self.statistics)
@@ -167,7 +167,9 @@ def _rounding(statistic: Statistic, profile: Profile) -> tuple[float, float]:
         return 0.0, math.inf
     value, error = statistic.worst
     with np.errstate(all="ignore"):
-        kernel = profile(value + error * EPSILONS)
-        _, double, single = abs(kernel / kernel[0] - 1) + 2 * EPSILONS
+        # A profile that saturates, as tanh does, is steepest near 0.
+        kernel = profile(np.add.outer([value, 0], error * EPSILONS))
+        change = abs(kernel - kernel[:, :1]).max(axis=0)
+        _, double, single = change / abs(kernel[:, 0]).max() + 2 * EPSILONS
     in_range = 1e-15 < error < 1e15 and math.isfinite(single)
     return double, single if in_range else math.inf
