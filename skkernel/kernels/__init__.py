@@ -2,14 +2,33 @@
 
 from skkernel.kernels._base import ProfileKernel
 from skkernel.kernels._composite import Normalized, WeightedSum
-from skkernel.kernels._vector import Gaussian, Linear, Polynomial, Sigmoid
+from skkernel.kernels._histograms import Chi2, Intersection, Tanimoto
+from skkernel.kernels._strings import Mismatch, Spectrum, Subsequence
+from skkernel.kernels._tables import Columns, Hamming
+from skkernel.kernels._validity import KernelReport, check_kernel
+from skkernel.kernels._vector import Gaussian, Laplacian, Linear, Polynomial, Sigmoid
 
 __all__ = [
+    "Chi2",
+    "Columns",
     "Gaussian",
+    "Hamming",
+    "Intersection",
+    "KernelReport",
+    "Laplacian",
     "Linear",
+    "Mismatch",
     "Normalized",
     "Polynomial",
     "ProfileKernel",
     "Sigmoid",
+    "Spectrum",
+    "Subsequence",
+    "Tanimoto",
     "WeightedSum",
+    "check_kernel",
 ]
+
+# Saved models then name the public path, and survive a move between private files.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

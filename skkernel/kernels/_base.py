@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +11,9 @@ from sklearn.base import clone
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import check
-from skkernel._data import Array, Data, as_numbers
-from skkernel.kernels._formula import Fitted, Formula, Rows, Scope, Term
+from skkernel._data import Array, Data, as_numbers, as_samples, take
+from skkernel.kernels._coordinates import CoordinateSum
+from skkernel.kernels._formula import Fitted, Formula, Scope, Term
 from skkernel.kernels._parameters import Parameterized
 from skkernel.kernels._statistics import Dot, SquaredDistance, Statistic
 from skkernel.kernels._tree import check_power, check_weight, validate
@@ -27,6 +29,7 @@ STEP = 2.0**-11  # a longer step truncates more, a shorter one rounds more
 STATISTICS: dict[str, Callable[[], Statistic]] = {
     "dot": Dot,
     "sqeuclidean": SquaredDistance,
+    **{kind: partial(CoordinateSum, kind) for kind in ("cityblock", "chi2", "intersection")},
 }
 DISTANCES = ("sqeuclidean", "cityblock", "chi2")
 
@@ -65,7 +68,7 @@ class BaseKernel(Parameterized):
         with np.errstate(over="ignore", invalid="ignore"):
             formula = Formula(self, samples)
             if Y is not None and (Y is not X or formula.opaque):
-                return _matrix(formula, formula.embed(self._samples(Y)))
+                return _matrix(formula, self._samples(Y))
             K = _symmetric_matrix(formula)
             return (K, self._gradient(samples, K, formula.fitted)) if eval_gradient else K
 
@@ -78,7 +81,7 @@ class BaseKernel(Parameterized):
 
     def _samples(self, X: Data) -> Data:
         if not self.requires_vector_input:
-            return X
+            return as_samples(X)
         if sparse.issparse(X):
             return as_numbers(X.reshape(1, -1) if X.ndim == 1 else X)
         return as_numbers(np.atleast_2d(X) if np.ndim(X) == 1 else X)
@@ -170,6 +173,11 @@ class ProfileKernel(BaseKernel):
         return self.statistic in ("sqeuclidean", "cityblock")
 
 
+def fits_single(squares: Array) -> bool:
+    """Whether float32 can work with these squared norms without underflow or overflow."""
+    return bool(((squares == 0) | ((squares > 1e-25) & (squares < 1e25))).all())
+
+
 def _operand(other: Any) -> sk.Kernel:
     if isinstance(other, sk.Kernel):
         validate(other)
@@ -183,10 +191,10 @@ def _blocks(start: int, stop: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def _matrix(formula: Formula, columns: Rows) -> Array:
-    K = np.empty((len(formula.rows), len(columns)))
-    for j in _blocks(0, len(columns), TILE_COLUMNS):
-        packed = formula.pack(columns[j])
+def _matrix(formula: Formula, Y: Data) -> Array:
+    K = np.empty((len(formula.rows), Y.shape[0]))
+    for j in _blocks(0, Y.shape[0], TILE_COLUMNS):
+        packed = formula.pack(formula.embed(take(Y, j)))
         for i in _blocks(0, len(K), TILE_ROWS):
             K[i, j] = _finite(formula.tile(formula.rows[i], packed))
     return K

@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array, Data
-from skkernel.kernels._base import BaseKernel
+from skkernel.kernels._base import BaseKernel, fits_single
 from skkernel.kernels._formula import Formula, Rows, Scope, Term
 from skkernel.kernels._parameters import BOUNDS, Bounds
 from skkernel.kernels._statistics import Statistic
@@ -70,9 +70,6 @@ class Normalized(Composite):
 class Cosine(Statistic):
     """A formula of its own, with each sample embedded beside the inverse of its norm."""
 
-    # The range of K(x, x) in which float32 has room for the kernel before it is normalised.
-    SINGLE_RANGE = (1e-25, 1e25)
-
     def __init__(self, kernel: Any) -> None:
         self.kernel = kernel
 
@@ -84,9 +81,7 @@ class Cosine(Statistic):
         self.formula = Formula(self.kernel, X)
         self.cost, self.opaque = self.formula.cost + 0.1, self.formula.opaque
         rows = self._with_scales(self.formula.rows)
-        scales = rows.parts[1]
-        squares, (low, high) = scales[scales > 0] ** -2, self.SINGLE_RANGE
-        if math.isfinite(self.formula.rounding) and ((low < squares) & (squares < high)).all():
+        if math.isfinite(self.formula.rounding) and fits_single(rows.parts[1] ** 2):
             self.worst = 1.0, self.formula.rounding / float(np.finfo(np.float32).eps)
         return rows
 

@@ -92,6 +92,10 @@ class Parameterized(sk.Kernel):
             if (value > 0).any() and not isinstance(getattr(self, f"{name}_bounds"), str)
         }
 
+    def _bounds(self, name: str, value: Array) -> Bounds:
+        pairs = np.broadcast_to(getattr(self, f"{name}_bounds"), (value.size, 2))
+        return pairs[value.ravel() > 0]
+
     def _tuned_parts(self) -> dict[str, sk.Kernel]:
         return {name: part for name, part in self._parts().items() if isinstance(part, sk.Kernel)}
 
@@ -107,9 +111,8 @@ class Parameterized(sk.Kernel):
         for name, value in self._tunable().items():
             bounds, count = "fixed", value.size
             if name in free:
-                pairs = np.broadcast_to(getattr(self, f"{name}_bounds"), (value.size, 2))
-                bounds, count = pairs[value.ravel() > 0], np.count_nonzero(value > 0)
-            found.append(sk.Hyperparameter(name, "numeric", bounds, int(count)))
+                bounds, count = self._bounds(name, value), int((value > 0).sum())
+            found.append(sk.Hyperparameter(name, "numeric", bounds, count))
         return found
 
     @property

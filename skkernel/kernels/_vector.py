@@ -157,6 +157,36 @@ class Gaussian(BaseKernel):
         return True
 
 
+class Laplacian(ProfileKernel):
+    """K(x, z) = exp(−‖x − z‖₁ / sigma).
+
+    This is scikit-learn's `laplacian_kernel` with gamma = 1 / sigma.
+
+    Parameters
+    ----------
+    sigma : float, default=1.0
+        The positive width.
+    sigma_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        Limits for tuning through `theta`.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Laplacian
+    >>> Laplacian(sigma=7)([[0, 0]], [[3, 4]]).round(4)
+    array([[0.3679]])
+    """
+
+    statistic = "cityblock"
+    _allowed: ClassVar = {"sigma": POSITIVE}
+
+    def __init__(self, sigma: float = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
+        self.sigma = sigma
+        self.sigma_bounds = sigma_bounds
+
+    def profile(self, distance: Array) -> Array:
+        return decay(distance, 1 / float(self.sigma))
+
+
 def from_name(name: str, degree: int, gamma: float, coef0: float) -> BaseKernel:
     """The kernel that SVC means by these arguments."""
     check("kernel", name, ("linear", "poly", "rbf", "sigmoid"))

@@ -1,0 +1,273 @@
+"""Kernels on strings of any length and alphabet."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from skkernel._checks import BOOLEAN, COUNT, NATURAL, Interval, check
+from skkernel._data import Array, Data
+from skkernel.kernels._base import BaseKernel
+from skkernel.kernels._formula import Rows, Scope, Term
+from skkernel.kernels._parameters import Bounds
+from skkernel.kernels._statistics import Statistic
+from skkernel.kernels._words import CommonWords, Strings
+
+DNA_LETTERS = 4
+MAX_MASKS = 1000  # Mismatch stores this many counts for each letter of the data, at most
+
+
+class Spectrum(BaseKernel):
+    """K(s, t) = Σ count(u in s) × count(u in t), over all words u of k letters.
+
+    Occurrences may overlap. A string shorter than k has no words, and gives 0.
+
+    Parameters
+    ----------
+    k : int, default=3
+        The length of the words.
+    lowercase : bool, default=True
+        Whether to convert the strings to lower case first, as `CountVectorizer` does.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Spectrum
+    >>> Spectrum(k=2)(["banana", "bandana"])
+    array([[9., 7.],
+           [7., 8.]])
+    """
+
+    requires_vector_input = False
+    _allowed: ClassVar = {"k": COUNT, "lowercase": BOOLEAN}
+
+    def __init__(self, k: int = 3, lowercase: bool = True) -> None:
+        self.k = k
+        self.lowercase = lowercase
+
+    def _term(self, scope: Scope) -> Term:
+        return scope.profile(CommonWords(int(self.k), (1,), self.lowercase))
+
+
+def _check_alphabet_size(label: str, size: Any) -> None:
+    if size is not None:
+        check(label, size, Interval(2, ends="[)", integer=True))
+
+
+class Mismatch(BaseKernel):
+    """The spectrum kernel in which each word also counts for all that differ in up to m letters.
+
+    K(s, t) = Σ near(u, s) × near(u, t) over all words u of k letters of the alphabet, where
+    near(u, s) is the number of words of s within m mismatches of u.
+
+    Parameters
+    ----------
+    k : int, default=3
+        The length of the words.
+    m : int, default=1
+        The number of mismatches allowed, less than k.
+    alphabet_size : int, default=None
+        The number of letters in the alphabet, on which the values depend. With None, our
+        estimators count the letters of their training data, at least 4, and keep the number.
+        Elsewhere None means 4, as for DNA. More letters than this in X is an error.
+    lowercase : bool, default=True
+        Whether to convert the strings to lower case first, as `CountVectorizer` does.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Mismatch
+    >>> Mismatch(k=3, m=1)(["ACG"], ["ACG", "ACT", "AAA", "TTT"])
+    array([[10.,  4.,  2.,  0.]])
+    """
+
+    requires_vector_input = False
+    _allowed: ClassVar = {
+        "k": COUNT,
+        "m": NATURAL,
+        "alphabet_size": _check_alphabet_size,
+        "lowercase": BOOLEAN,
+    }
+
+    def __init__(
+        self, k: int = 3, m: int = 1, alphabet_size: int | None = None, lowercase: bool = True
+    ) -> None:
+        self.k = k
+        self.m = m
+        self.alphabet_size = alphabet_size
+        self.lowercase = lowercase
+        self._check()
+
+    def _check(self) -> None:
+        super()._check()
+        if self.m >= self.k:
+            raise ValueError(f"Mismatch's m must be less than k; got m={self.m} and k={self.k}.")
+        if (masks := sum(math.comb(self.k, j) for j in range(2 * self.m + 1))) > MAX_MASKS:
+            raise ValueError(
+                f"Mismatch with k={self.k} and m={self.m} needs {masks:,} counts for each letter "
+                f"of the data; the limit is {MAX_MASKS:,}. Lower k or m."
+            )
+
+    @property
+    def _unbound(self) -> bool:
+        return self.alphabet_size is None
+
+    def _bind(self, X: Data) -> Data:
+        self.alphabet_size = max(DNA_LETTERS, len(Strings.of(X, self.lowercase).alphabet()))
+        return X
+
+    def _term(self, scope: Scope) -> Term:
+        k, m, size = int(self.k), int(self.m), int(self.alphabet_size or DNA_LETTERS)
+        statistic = CommonWords(k, _blank_weights(k, m, size), self.lowercase, size if m else None)
+        return scope.profile(statistic)
+
+
+def _blank_weights(k: int, m: int, size: int) -> tuple[int, ...]:
+    """Weights for CommonWords that give each pair of words its number of common neighbours."""
+
+    def neighbours(d: int) -> int:
+        # Of the k − d equal letters, `changed` differ in the neighbour. Of the d others, it
+        # takes `first` from one word, `second` from the other, and the rest from neither.
+        return sum(
+            math.comb(k - d, changed)
+            * (size - 1) ** changed
+            * math.comb(d, first)
+            * math.comb(d - first, second)
+            * (size - 2) ** (d - first - second)
+            for changed in range(m + 1)
+            for first in range(d + 1)
+            for second in range(d - first + 1)
+            if changed + d - min(first, second) <= m
+        )
+
+    # Words that differ in d letters match in C(k − d, j − d) ways with j blanks.
+    weights: dict[int, int] = {}
+    for d in range(min(2 * m, k), -1, -1):
+        counted = sum(weight * math.comb(k - d, j - d) for j, weight in weights.items())
+        weights[d] = neighbours(d) - counted
+    return tuple(reversed(weights.values()))
+
+
+class Subsequence(BaseKernel):
+    """K(s, t) = Σ decay ** (span in s + span in t), over pairs of equal subsequences of k letters.
+
+    A subsequence may skip letters. Its span runs from its first letter to its last.
+
+    Parameters
+    ----------
+    k : int, default=3
+        The length of the subsequences. Shorter ones do not count.
+    decay : float, default=0.5
+        In (0, 1]. The smaller it is, the more gaps are penalised.
+    lowercase : bool, default=True
+        Whether to convert the strings to lower case first, as `CountVectorizer` does.
+    decay_bounds : pair of floats or "fixed", default=(1e-5, 1.0)
+        Limits for tuning through `theta`.
+
+    Examples
+    --------
+    >>> from skkernel.kernels import Subsequence
+    >>> Subsequence(k=2, decay=0.5)(["cat"], ["car", "cat"])
+    array([[0.0625  , 0.140625]])
+    """
+
+    requires_vector_input = False
+    _allowed: ClassVar = {"k": COUNT, "decay": Interval(0, 1, "(]"), "lowercase": BOOLEAN}
+
+    def __init__(
+        self,
+        k: int = 3,
+        decay: float = 0.5,
+        lowercase: bool = True,
+        decay_bounds: Bounds = (1e-5, 1.0),
+    ) -> None:
+        self.k = k
+        self.decay = decay
+        self.lowercase = lowercase
+        self.decay_bounds = decay_bounds
+
+    def _term(self, scope: Scope) -> Term:
+        return scope.profile(CommonSubsequences(int(self.k), float(self.decay), self.lowercase))
+
+
+class CommonSubsequences(Statistic):
+    """By dynamic programming, or for a small alphabet as a product of explicit features.
+
+    Rows are embedded beside their diagonal values. Loops count only the gaps of a subsequence.
+    """
+
+    # Rough nanoseconds for one pair and one feature, and for one step of the dynamic programme.
+    FEATURE_COST, STEP_COST = 0.01, 0.15
+    # More features, for one string and for all, would be faster still but take too much memory.
+    MAX_FEATURES, MAX_ENTRIES = 5000, 2**26
+    TINY: ClassVar = {4: 1e-30, 8: 1e-290}  # by item size: negligible, but not subnormal
+
+    def __init__(self, k: int, decay: float, lowercase: bool) -> None:
+        self.k, self.decay, self.lowercase = k, decay, lowercase
+        self.scale = decay ** (2 * k)
+        if self.scale < self.TINY[8]:
+            raise ValueError(f"decay ** (2 k) underflows for decay={decay} and k={k}.")
+
+    @property
+    def key(self) -> Hashable:
+        return type(self), self.k, self.decay, self.lowercase
+
+    def fit(self, X: Data) -> Rows:
+        strings = Strings.of(X, self.lowercase)
+        self.alphabet = strings.alphabet()
+        width = len(self.alphabet) ** self.k
+        stepping = self.STEP_COST * self.k * (len(strings.letters) / len(strings)) ** 2
+        room = min(self.MAX_FEATURES, self.MAX_ENTRIES / len(strings))
+        self.explicit = 0 < width <= room and self.FEATURE_COST * width < stepping
+        self.cost = 0.1 + (self.FEATURE_COST * width if self.explicit else stepping)
+        rows = self._embed(strings)
+        largest = rows.parts[1].max()
+        if self.scale > self.TINY[4] and largest / self.scale < 1 / self.TINY[4]:
+            self.worst = largest, 4 * self.k * largest
+        return rows
+
+    def embed(self, X: Data) -> Rows:
+        return self._embed(Strings.of(X, self.lowercase))
+
+    def _embed(self, strings: Strings) -> Rows:
+        from skkernel.kernels import _loops
+
+        order, arrays = _by_length(strings)
+        diagonal = np.empty(len(strings))
+        _loops.subsequence_diagonal(arrays, self.k, self.decay, self.TINY[8], diagonal)
+        diagonal = self.scale * diagonal[order.argsort()]
+        if not self.explicit:
+            return Rows([strings, diagonal])
+        size = len(self.alphabet)
+        ranks = self.alphabet.searchsorted(strings.letters)
+        ranks[self.alphabet.take(ranks, mode="clip") != strings.letters] = size
+        features = np.zeros((len(strings), size**self.k))
+        arrays = ranks, strings.start, strings.stop
+        _loops.subsequence_features(arrays, size, self.k, self.decay, features)
+        features[features < self.TINY[4] ** 0.5] = 0  # their products would be subnormal
+        features *= self.decay**self.k
+        return Rows([features, diagonal])
+
+    def pairs(self, rows: Rows, packed: Rows) -> Array:
+        from skkernel.kernels import _loops
+
+        if self.explicit:
+            return rows.parts[0] @ packed.parts[0].T
+        if len(rows) > len(packed):  # the loop runs across the second operand
+            return np.ascontiguousarray(self.pairs(packed, rows).T)
+        strings, real = rows.parts[0], rows.parts[1].dtype.type
+        order, columns = _by_length(packed.parts[0])
+        out = np.empty((len(rows), len(packed)), real)
+        constants = self.k, real(self.decay), real(self.TINY[out.itemsize])
+        arrays = strings.letters, strings.start.copy(), strings.stop.copy()
+        _loops.subsequence_pairs(arrays, columns, *constants, out)
+        out *= self.scale
+        return out.take(order.argsort(), axis=1)
+
+    def diagonal(self, rows: Rows) -> Array:
+        return rows.parts[1].copy()
+
+
+def _by_length(strings: Strings) -> tuple[Array, tuple[Array, Array, Array]]:
+    """Strings that are advanced together are padded to one length, so they should be alike."""
+    order = (strings.stop - strings.start).argsort()
+    return order, (strings.letters, strings.start[order], strings.stop[order])

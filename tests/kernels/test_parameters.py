@@ -1,0 +1,232 @@
+"""Validation, nested parameters, theta, and use inside scikit-learn's estimators."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.decomposition import KernelPCA
+from sklearn.gaussian_process import GaussianProcessClassifier
+from sklearn.gaussian_process import kernels as sk
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import pairwise
+from sklearn.svm import SVC
+
+from skkernel.kernels import (
+    Chi2,
+    Columns,
+    Gaussian,
+    Hamming,
+    Laplacian,
+    Linear,
+    Mismatch,
+    Normalized,
+    Polynomial,
+    Sigmoid,
+    Spectrum,
+    Subsequence,
+    WeightedSum,
+)
+from skkernel.kernels._tree import freeze, takes_vectors
+
+X = np.random.default_rng(0).normal(size=(30, 3))
+y = X[:, 0] * X[:, 1] > 0
+
+
+def named():
+    return WeightedSum([("near", Gaussian(2.0)), ("far", 3 * Polynomial())])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name", "value"),
+    [
+        *[(Gaussian(), "sigma", v) for v in (0, -1, np.nan, np.inf, "1", None, [], [1, 0], [[1]])],
+        *[(Gaussian(), "sigma_bounds", v) for v in ("free", (0, 1), (2, 1), 3, None)],
+        *[(Polynomial(), "degree", v) for v in (-1, 2.5)],
+        (Polynomial(), "gamma", -1),
+        (Polynomial(), "coef0", -1),
+        (Sigmoid(), "coef0", np.inf),
+        (Laplacian(), "sigma", 0),
+        (Chi2(), "gamma", 0),
+        (Spectrum(), "k", 0),
+        (Spectrum(), "lowercase", "yes"),
+        (Mismatch(), "m", 3),
+        (Mismatch(k=20), "m", 4),
+        (Mismatch(), "alphabet_size", 1),
+        (Subsequence(), "decay", 1.1),
+        (Normalized(Linear()), "kernel", "rbf"),
+        (Normalized(Linear()), "kernel", sk.RBF() + sk.WhiteKernel()),
+        *[(Columns(Linear(), 0), "columns", v) for v in ([], None, [0.5], slice("a", "b"))],
+        *[(named(), "weights", v) for v in ([1, -1], [1], 2)],
+        *[(named(), "kernels", v) for v in ([], [Linear()], [("a", Linear())] * 2)],
+        *[(named(), "kernels", [(name, Linear())]) for name in ("weights", "a__b", "a_")],
+    ],
+)
+def test_invalid_parameters_are_refused_and_change_nothing(kernel, name, value):
+    before = repr(kernel)
+    with pytest.raises(ValueError, match=rf"(?i){name[:6]}"):
+        type(kernel)(**kernel.get_params(deep=False) | {name: value})
+    with pytest.raises(ValueError, match=rf"(?i){name[:6]}"):
+        kernel.set_params(**{name: value})
+    assert repr(kernel) == before
+
+
+@pytest.mark.parametrize("wrong", ["far__k1__constant_value", "far__k2__gamma", "far", "nowhere"])
+def test_a_failed_nested_change_sets_nothing(wrong):
+    kernel = named()
+    with pytest.raises(ValueError, match=r"-1|nowhere"):
+        kernel.set_params(**{"near__sigma": 5, wrong: -1})
+    assert kernel == named()
+
+
+@pytest.mark.parametrize("theta", [[0, np.nan], [0, 1e4], [0, -1e4], [0]])
+def test_a_failed_theta_sets_nothing(theta):
+    kernel = Polynomial(gamma=2, coef0=3)
+    with pytest.raises(ValueError, match="theta"):
+        kernel.theta = theta
+    assert (kernel.gamma, kernel.coef0) == (2, 3)
+
+
+@pytest.mark.parametrize("number", [-1, np.float64(-0.5), np.int8(-1), np.nan, np.inf])
+def test_operators_refuse_what_is_no_kernel(number):
+    k = Gaussian()
+    for build in (lambda: number * k, lambda: k * number, lambda: number + k, lambda: k + number):
+        with pytest.raises(ValueError, match="non-negative"):
+            build()
+    for exponent in number, 0.5:
+        with pytest.raises(ValueError, match="natural"):
+            k**exponent
+
+
+def test_numpy_numbers_are_weights():
+    assert_allclose((np.float32(2) * Linear() ** np.int64(2))(X), 2 * (X @ X.T) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (-1 * sk.RBF() + Gaussian(), "non-negative"),
+        ((Gaussian() + Linear()) ** 0.5, "natural"),
+        (sk.RBF(-1) * Gaussian(), "RBF's length_scale"),
+        (sk.Matern([1, 0, 1]), "Matern's length_scale"),
+        (sk.RationalQuadratic(alpha=-1), "alpha"),
+        ((2 * Gaussian()).set_params(k1__constant_value=-2), "non-negative"),
+    ],
+)
+def test_freeze_checks_trees_that_scikit_learn_built(kernel, message):
+    with pytest.raises(ValueError, match=message):
+        freeze(kernel, X)
+
+
+def test_freeze_is_a_snapshot():
+    sigma = np.ones(3)
+    frozen = freeze(2 * Gaussian(sigma), X)
+    sigma[0] = -1
+    assert_array_equal(frozen.k2.sigma, 1)
+    assert freeze(np.inner, X) is np.inner
+
+
+def test_takes_vectors():
+    assert takes_vectors(2 * Normalized(Gaussian() + 1) ** 2 + sk.WhiteKernel() + named())
+    for other in Spectrum(), Hamming(), Columns(Linear(), 0), Normalized(np.inner):
+        assert not takes_vectors(Gaussian() * other**2)
+    assert not takes_vectors(np.inner)
+
+
+def test_named_parts():
+    parts = [("near", Gaussian()), ("far", Linear())]
+    kernel = WeightedSum(parts).set_params(far__degree=3, far=Polynomial(), weights=[2, 1])
+    assert kernel.get_params()["far__degree"] == 3
+    assert parts[1] == ("far", Linear())
+    assert_allclose(kernel(X), 2 * sk.RBF()(X) + (1 + X @ X.T) ** 3)
+    kernel.set_params(kernels=[("only", Gaussian())], weights=[4], only__sigma=2)
+    assert_allclose(kernel(X), 4 * sk.RBF(2)(X))
+
+
+def test_a_composite_of_constants_is_a_constant():
+    assert_array_equal(named().set_params(weights=[0, 0])(X), np.zeros((30, 30)))
+    assert_array_equal(Columns(sk.ConstantKernel(2), 0)(X, X[:2]), np.full((30, 2), 2))
+
+
+def test_theta_is_logarithmic_and_alphabetical():
+    kernel = Polynomial(gamma=2, coef0=3, gamma_bounds=(1, 4))
+    assert_allclose(np.exp(kernel.theta), [3, 2])
+    assert_allclose(np.exp(kernel.bounds), [[1e-5, 1e5], [1, 4]])
+    kernel.theta = np.log([5, 7])
+    assert_allclose([kernel.coef0, kernel.gamma], [5, 7])
+    assert Polynomial(gamma=2, coef0_bounds="fixed").theta == np.log(2)
+
+
+def test_zeros_stay_out_of_theta():
+    kernel = WeightedSum([("a", Polynomial(coef0=0)), ("b", 0 * Linear())], [0, 2])
+    assert [h.name for h in kernel.hyperparameters if not h.fixed] == ["a__gamma", "weights"]
+    kernel.theta = np.log([3, 4])
+    assert_allclose(kernel.weights, [0, 4])
+    assert kernel.bounds.shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (Gaussian(0.7), sk.RBF(0.7)),
+        (Gaussian([1, 2, 3]), sk.RBF([1, 2, 3])),
+        (Normalized(Gaussian(2) * sk.Matern(3)), sk.RBF(2) * sk.Matern(3)),
+        (WeightedSum([("a", Gaussian(2))], [3]), sk.RBF(2) * 3.0),
+    ],
+)
+def test_gradient_equals_scikit_learns(ours, theirs):
+    assert_allclose(ours(X, eval_gradient=True)[1], theirs(X, eval_gradient=True)[1], atol=1e-10)
+
+
+def test_gradient_in_closed_form():
+    dot = X @ X.T
+    slope = 3 * (2 + dot / 2) ** 2
+    gradient = Polynomial(3, gamma=0.5, coef0=2)(X, eval_gradient=True)[1]
+    assert_allclose(gradient, np.dstack([2 * slope, dot / 2 * slope]), atol=1e-8)
+    # At its upper limit. The kernel is decay ** 5.
+    gradient = Subsequence(k=2, decay=1)(["ab", "axb"], eval_gradient=True)[1]
+    assert_allclose(gradient[0, 1], 5)
+    with pytest.raises(ValueError, match="Y is None"):
+        Gaussian()(X, X, eval_gradient=True)
+
+
+def test_repr():
+    assert repr(Gaussian(np.array([1.5, 2]))) == "Gaussian(sigma=[1.5, 2.0])"
+    assert repr(Laplacian(np.float64(2), "fixed")) == "Laplacian(sigma=2.0, sigma_bounds='fixed')"
+    assert repr(Columns(Hamming(), "c")) == "Columns(kernel=Hamming(), columns='c')"
+
+
+def test_is_stationary():
+    assert Normalized(Gaussian() * Laplacian()).is_stationary()
+    assert not named().is_stationary()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        Polynomial(coef0=0) + 0 * Linear(),
+        named().set_params(weights=[1, 0]),
+        Columns(Gaussian(), 0),
+    ],
+)
+def test_gaussian_processes_tune_theta(kernel):
+    model = GaussianProcessClassifier(kernel).fit(X, y)
+    assert model.log_marginal_likelihood() > model.log_marginal_likelihood(kernel.theta)
+
+
+def test_kernel_methods_of_scikit_learn():
+    ours, theirs = {"kernel": Gaussian(2)}, {"kernel": "rbf", "gamma": 1 / 8}
+    for model, method in (KernelRidge, "predict"), (SVC, "decision_function"):
+        results = [getattr(model(**k).fit(X, y), method)(X[:9]) for k in (ours, theirs)]
+        assert_allclose(*results, atol=1e-6)
+    assert_allclose(*[KernelPCA(2, **k).fit(X).transform(X[:9]) for k in (ours, theirs)])
+    assert_allclose(Gaussian(2)(X[0], X[1]), pairwise.rbf_kernel(X[:1], X[1:2], gamma=1 / 8))
+
+
+def test_importing_compiles_nothing():
+    code = (
+        "import sys, skkernel.kernels as k; k.Gaussian()([[1]]); sys.exit('numba' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,110 @@
+"""String kernels at their edges. The conformance suite has their definitions."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.feature_extraction.text import CountVectorizer
+
+from skkernel.kernels import Columns, Mismatch, Normalized, Spectrum, Subsequence
+from skkernel.kernels._formula import Formula
+from skkernel.kernels._tree import freeze
+
+KERNELS = pytest.mark.parametrize(
+    "kernel", [Spectrum(), Mismatch(alphabet_size=30), Subsequence()], ids=repr
+)
+
+
+def random_strings(letters, n, length):
+    return ["".join(row) for row in np.random.default_rng(0).choice(list(letters), (n, length))]
+
+
+@pytest.mark.parametrize(
+    ("letters", "k", "layout"),
+    [
+        ("acgT", 2, "dense"),
+        ("acgT", 5, "table"),
+        ("abcdé字🙂", 5, "index"),
+        ("a" * 20 + "字🙂", 40, "index"),
+    ],
+)
+def test_spectrum_equals_count_vectorizer(letters, k, layout):
+    strings = random_strings(letters, 300, 80)
+    counts = CountVectorizer(analyzer="char", ngram_range=(k, k)).fit_transform(strings)
+    (statistic,) = Formula(Spectrum(k), strings[:200]).statistics
+    assert layout == ("index" if statistic.indexed else "table" if statistic.sparse else "dense")
+    assert_array_equal(Spectrum(k)(strings[:200], strings), (counts[:200] @ counts.T).toarray())
+
+
+def test_mismatch_equals_its_kernel_on_words():
+    strings = random_strings("abcdefghij", 100, 12)
+    words = np.array([[list(s[i : i + 6]) for i in range(7)] for s in strings]).reshape(-1, 6)
+    differences = (words[:, None] != words).sum(axis=2)
+    common = np.array([1 + 6 * 9, 10, 2, 0, 0, 0, 0])[differences]
+    expected = common.reshape(100, 7, 100, 7).sum(axis=(1, 3))
+    assert_array_equal(Mismatch(6, 1, alphabet_size=10)(strings), expected)
+
+
+def test_subsequence_has_two_ways_to_one_value():
+    strings = random_strings("acgt", 40, 300)
+    kernel, wide = Subsequence(k=4), [*strings, "bdefhijklmnopqrs"]
+    assert [Formula(kernel, X).statistics[0].explicit for X in (strings, wide)] == [True, False]
+    assert_allclose(kernel(strings, wide[-3:]), kernel(wide, wide[-3:])[:-1], rtol=1e-12)
+
+
+def test_subsequence_of_cat_and_car():
+    assert_allclose(Normalized(Subsequence(2, 0.3))(["cat"], ["car"]), 1 / (2 + 0.3**2))
+
+
+def test_mismatch_enumerates_no_alphabet():
+    K = Mismatch(k=8, m=1, alphabet_size=10**6)(
+        ["abcdefgh"], ["abcdefgh", "abcdefg字", "abcdef字字"]
+    )
+    assert_array_equal(K, [[1 + 8 * (10**6 - 1), 10**6, 2]])
+
+
+def test_the_alphabet_of_mismatch_is_fixed_or_refused():
+    strings = ["abab", "hello, world"]
+    with pytest.raises(ValueError, match="alphabet_size=11"):
+        Mismatch()(strings)
+    frozen = freeze(Columns(Normalized(Mismatch()), "s"), pd.DataFrame({"s": strings, "t": "xyz"}))
+    assert frozen.kernel.kernel.alphabet_size == 11
+    assert freeze(Mismatch(), ["abab"]).alphabet_size == 4
+    assert_array_equal(Mismatch(m=0)(strings), Spectrum()(strings))
+
+
+@KERNELS
+def test_strings_shorter_than_k_give_zero(kernel):
+    assert_array_equal(kernel(["", "ab"]), np.zeros((2, 2)))
+    assert_array_equal(kernel([""], ["abc"]), [[0]])
+    assert_array_equal(Normalized(kernel)(["", "ab", "abc"]), np.diag([0, 0, 1]))
+
+
+@KERNELS
+def test_lowercase(kernel):
+    assert kernel(["abcé"], ["ABCÉ"]) == kernel(["abcé"])
+    assert type(kernel)(**kernel.get_params() | {"lowercase": False})(["abc"], ["ABC"]) == 0
+
+
+@KERNELS
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        ("banana", "single string"),
+        (["abc", 5], "takes strings"),
+        ([b"abc"], "takes strings"),
+        (["abc", None], "missing"),
+        (pd.DataFrame({"note": ["abc", None]}), "'note' has missing"),
+        (pl.DataFrame({"note": ["abc", None]}), "'note' has missing"),
+        ([["abc", "def"]], "2 columns"),
+    ],
+)
+def test_errors(kernel, X, message):
+    with pytest.raises(ValueError, match=message):
+        kernel(X)
+
+
+def test_subsequence_refuses_to_underflow():
+    with pytest.raises(ValueError, match="underflows"):
+        Subsequence(k=40, decay=1e-5)(["a" * 50])
