@@ -37,6 +37,17 @@ def power(values: Array, exponent: int) -> Array:
     return values
 
 
+def gather(matrix: Array, rows: Array, columns: Array) -> Array:
+    """matrix[rows][:, columns]."""
+    if len(rows) * len(columns) <= SMALL and matrix.shape[1] ** 2 <= 16 * SMALL:
+        return matrix.take(rows, 0).take(columns, 1)
+    from skkernel import _compiled
+
+    out = np.empty((len(rows), len(columns)), matrix.dtype)
+    _compiled.gather(matrix, rows, columns, out)
+    return out
+
+
 @dataclass(slots=True)
 class SparseRows:
     """Rows of a CSR matrix. Unlike SciPy's, a selection of rows copies no entries."""

@@ -76,7 +76,9 @@ class Formula:
 
     def pairs(self, rows: Rows, packed: list[Any]) -> list[Array]:
         """The matrix of each statistic."""
-        return [s.pairs(*both) for s, *both in zip(self.statistics, rows.parts, packed, strict=True)]
+        return [
+            s.pairs(*both) for s, *both in zip(self.statistics, rows.parts, packed, strict=True)
+        ]
 
     def tile(self, rows: Rows, packed: list[Any]) -> Array:
         """The kernel of each row with each packed column."""
@@ -111,7 +113,9 @@ class Scope:
         if hasattr(kernel, "_term"):
             return kernel._term(self)
         if kind is sk.Sum or kind is sk.Product:
-            return fold(np.add if kind is sk.Sum else np.multiply, *map(self.term, (kernel.k1, kernel.k2)))
+            return fold(
+                np.add if kind is sk.Sum else np.multiply, *map(self.term, (kernel.k1, kernel.k2))
+            )
         if kind is sk.Exponentiation:
             base, exponent = self.term(kernel.kernel), int(kernel.exponent)
             self.formula.rounding *= max(1, exponent)

@@ -202,7 +202,9 @@ class CarefulDistance(SquaredDistance):
         step = max(1, int(2**12 / self.cost))
         for first in range(0, len(close), step):
             i, j = np.divmod(close[first : first + step], len(columns))
-            difference = rows[i].tocsr() - columns[j].tocsr() if self.sparse else rows[i] - columns[j]
+            difference = (
+                rows[i].tocsr() - columns[j].tocsr() if self.sparse else rows[i] - columns[j]
+            )
             distances[i, j] = squared_norms(difference[:, :-2])
         return distances
 

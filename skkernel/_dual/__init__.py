@@ -1,0 +1,6 @@
+"""One box-constrained quadratic program, and the solvers for it."""
+
+from skkernel._dual._problem import Problem, Settings, Solution, UnboundedError, certify
+from skkernel._dual._solve import solve
+
+__all__ = ["Problem", "Settings", "Solution", "UnboundedError", "certify", "solve"]

@@ -1,0 +1,169 @@
+"""The working-set method: solve the part of the problem that matters, update the rest, repeat."""
+
+import math
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual._newton import newton, newton_cost
+from skkernel._dual._problem import Point, Settings, Survey, UnboundedError, half_distance
+from skkernel._gram import Gram, Stored
+
+# A part whose matrix takes at most this many bytes is stored, and solved by the compiled loop.
+# Large parts need fewer updates of the rest, but each step on them is slower.
+BLOCK_BYTES = 2**26
+# Bounded variables that join the free ones in a part, at least and at most.
+FRESH = 192, 1400
+FRESH_SHARE = 12
+# The share of those that is spread over all violators. The worst ones alone are mostly outliers.
+SPREAD = 0.7
+# A part must be at most this share of the whole to be worth taking out.
+SHARE = 0.4
+# A part is solved until its violation is this share of that of the whole.
+INNER = 0.1
+# Rounds without a new lowest violation, close to the rounding noise, after which to give up.
+PATIENCE = 20
+NEWTON = 2.0
+STEPS = 1000
+
+
+class Descent:
+    """Improves points in place, and counts the work, in estimated nanoseconds.
+
+    Decisions rest on that count and never on the clock, so that fits are repeatable.
+    """
+
+    def __init__(self, settings: Settings, diagonal: Array, budget: float) -> None:
+        self.settings, self.budget = settings, budget
+        ordered = np.sort(abs(diagonal))
+        self.typical, self.largest = ordered[len(ordered) // 2], ordered[-1]
+        self.steps = 0
+        self.work = 0.0
+        self.crawling = 0.0  # the work of SMO that Newton steps have not yet matched
+
+    @property
+    def exhausted(self) -> bool:
+        return self.steps >= self.settings.max_iter or self.work > self.budget
+
+    def run(
+        self,
+        gram: Gram,
+        point: Point,
+        wanted: float,
+        outermost: bool = False,
+        relative: bool = False,
+    ) -> bool:
+        """Bring the violation within `wanted`, or as near as precision and the limits allow.
+
+        If `relative`, that is in units of half the distance between the two offsets.
+        """
+        n, epsilon = len(gram), float(np.finfo(gram.dtype).eps)
+        room = min(BLOCK_BYTES, self.settings.memory / 4) / gram.dtype.itemsize
+        storable = max(256, math.isqrt(int(room)))
+        index, lowest, idle, fresh = np.empty(0, int), math.inf, 0, True
+        while True:
+            gram.workers.check()
+            survey = Survey(point)
+            violation, noise = survey.violation, epsilon * math.sqrt(point.beta @ point.beta)
+            tol = wanted * half_distance(survey.middle) if relative else wanted
+            if noise > epsilon * self.settings.limit:
+                raise UnboundedError
+            if outermost:
+                self.settings.report(violation)
+            idle = 0 if violation < lowest else idle + (violation < 100 * noise * self.largest)
+            lowest = min(lowest, 0.9 * violation)
+            if not violation > max(tol, noise * self.typical) or idle > PATIENCE or self.exhausted:
+                return violation <= tol
+            self.work += 40_000 + 5 * n
+            whole = gram.matrix is not None and n <= storable
+
+            if not (whole and fresh):
+                free = point.free()
+                if self._newton(gram, point, free):
+                    fresh = True
+                    continue
+                index = self._select(survey, free, index, storable, whole)
+                if index is not None:
+                    part = point[index]
+                    inner = (
+                        self._store(gram, index) if len(index) <= storable else gram.subset(index)
+                    )
+                    self.run(inner, part, tol if INNER * violation < 3 * tol else INNER * violation)
+                    if not self._move(gram, point, index, part.beta):
+                        return False
+                    continue
+                if not whole:
+                    gram = self._store(gram, np.arange(n))
+            fresh = False
+            if not self._smo(gram, point, survey.middle, tol):
+                return False
+
+    def _select(
+        self, survey: Survey, free: Array, last: Array, storable: int, whole: bool
+    ) -> Array | None:
+        """The variables to work on next, or None for all."""
+        n, count = len(free), np.count_nonzero(free)
+        fresh = max(count, min(max(FRESH[0], n // FRESH_SHARE), FRESH[1]))
+        if count < 0.8 * storable:
+            fresh = min(fresh, storable - count)
+        if whole:
+            fresh = count + 32
+        shrink = self.settings.shrinking or (not whole and count + fresh <= storable)
+        if shrink and count + fresh < SHARE * n:
+            survey.rise[free] = survey.fall[free] = -np.inf
+            free[survey.worst(math.ceil(fresh * (1 - SPREAD) / 2))] = True
+            free[survey.spread(math.ceil(fresh * SPREAD / 2) - 2, self.steps)] = True
+            return free.nonzero()[0]
+        if n <= storable:
+            return None
+        # Too many are free. Keeping some from the last round stops the blocks from zigzagging.
+        size = min(storable, FRESH[1])
+        kept = last[free[last]][: size // 2]
+        index = np.concatenate([survey.worst((size - len(kept)) // 2), kept])
+        return index[np.sort(np.unique(index, return_index=True)[1])]
+
+    def _store(self, gram: Gram, index: Array) -> Gram:
+        self.work += len(index) ** 2 * gram.cost
+        return Stored(gram.block(index), gram.workers)
+
+    def _smo(self, gram: Gram, point: Point, offsets: Array, tol: float) -> int:
+        from skkernel import _compiled
+
+        n, limit = (
+            len(gram),
+            int(min(max(STEPS, 2 * len(gram)), self.settings.max_iter - self.steps)),
+        )
+        scratch = np.empty((3 + 2 * point.groups, max(n, point.groups)), gram.dtype)
+        steps = _compiled.smo(
+            gram.matrix, point.score, point.beta, point.lower, point.upper, point.group, offsets,
+            scratch, float(np.finfo(gram.dtype).eps), 0.98 * tol, limit,
+        )  # fmt: skip
+        work = steps * (50 + n * gram.dtype.itemsize / 12)
+        self.steps += steps
+        self.work += work
+        self.crawling += work if steps == limit else 0
+        return steps
+
+    def _newton(self, gram: Gram, point: Point, free: Array) -> bool:
+        """Take a Newton step on the free variables if SMO has crawled for as long as one takes."""
+        count = np.count_nonzero(free)
+        start, each = newton_cost(count)
+        start += count * len(gram) * gram.cost
+        if (
+            count < 2
+            or self.crawling < NEWTON * start
+            or 64 * count**2 > max(self.settings.memory, 2**22)
+        ):
+            return False
+        index = free.nonzero()[0]
+        beta, fixed = newton(
+            gram.block(index), point[index], int(self.crawling / each) + 8, gram.workers
+        )
+        self.work += start + fixed * each
+        self.crawling = min(0, self.crawling - start - fixed * each)
+        return self._move(gram, point, index, beta)
+
+    def _move(self, gram: Gram, point: Point, index: Array, beta: Array) -> bool:
+        moved = point.move(gram, index, beta)
+        self.work += len(gram) * moved * gram.cost
+        return moved > 0

@@ -1,0 +1,91 @@
+"""solver="smo": the working-set method in the quickest precision, with a proof in float64."""
+
+import math
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual._descent import Descent
+from skkernel._dual._problem import Point, Problem, Settings, Solution, Survey, certify
+from skkernel._gram import Gram
+
+# Times that float32 may fail its float64 check before float64 takes over, and that float64 may
+# fail to halve its distance from convergence before the solver stops.
+ATTEMPTS = 3
+# Scores are recomputed if they lie within this many estimated errors of mattering.
+SAFETY = 8
+
+
+def solve_smo(
+    gram: Gram, problem: Problem, settings: Settings, beta: Array, budget: float = math.inf
+) -> Solution:
+    """Solve from the feasible `beta`, within a budget of estimated nanoseconds."""
+    working = gram.working(settings.memory / 2, exact=settings.tol < 1e-5)
+    descent = Descent(settings, working.diagonal, budget)
+    point = problem.point(working, beta.copy())
+    if not any(problem.totals) and beta.any():
+        _stretch(problem, point)
+    tol, failures, error, last = 0.97 * settings.tol, 0, 0.0, math.inf
+    while True:
+        reached = descent.run(working, point, tol * (problem.unit or 1), True, problem.unit is None)
+        solution = certify(problem, point.beta, point.score)
+        # The scores are brought up to float64 when the solver has nothing else left to do.
+        if solution.shortfall(settings) <= 1 or not reached:
+            noise = working.rounding * descent.largest * math.sqrt(point.beta @ point.beta)
+            if noise > (1 if settings.draft else 1e-7) * settings.tol * solution.unit:
+                error = _refresh(gram, working, problem, point, solution, error)
+                solution = certify(problem, point.beta, point.score)
+        shortfall = solution.shortfall(settings)
+        if shortfall <= 1 or descent.exhausted:
+            break
+        failures += not reached or not shortfall < last / 2
+        last = min(last, shortfall)
+        if working.dtype != gram.dtype and (failures >= ATTEMPTS or not reached):
+            del working  # before its successor claims the same memory
+            working, failures = gram.working(settings.memory / 2, exact=True), 0
+            point = problem.point(working, point.beta)
+        elif failures >= ATTEMPTS:
+            break
+        # The gap falls in proportion to the violation.
+        tol = min(0.9 * tol, max(0.7 * solution.violation / shortfall, tol / 1000))
+    solution.solver, solution.iterations = "smo", descent.steps
+    return solution
+
+
+def _stretch(problem: Problem, point: Point) -> None:
+    """Move a warm start to its best feasible multiple. After a change of C, that is most of the way."""
+    beta, products = point.beta, -point.score - problem.p
+    used = beta.nonzero()[0]
+    ends = np.where(beta > 0, problem.upper, problem.lower)[used]
+    room, curvature = ends / beta[used], beta @ products
+    factor = min(room.min(), max(0, -(beta @ problem.p)) / curvature if curvature > 0 else 1)
+    beta[used] = np.where(room <= factor * (1 + 1e-14), ends, factor * beta[used])
+    point.score -= (factor - 1) * products
+
+
+def _refresh(
+    gram: Gram, working: Gram, problem: Problem, point: Point, solution: Solution, error: float
+) -> float:
+    """Recompute in float64 every score on which the certificate may depend.
+
+    A variable at a bound whose score is safely on the right side adds nothing to the violation
+    or to the gap. "Safely" is judged by an estimate of the rounding error, which the recomputed
+    scores then put to the test. Returns that error, per unit of a row's norm in feature space.
+    """
+    norms = abs(working.diagonal)
+    norms = np.sqrt(np.maximum(norms, norms.mean() or 1))
+    weighted = point.beta * norms
+    error = max(error, working.rounding * math.sqrt(weighted @ weighted) / SAFETY)
+    survey = Survey(point)
+    slack = -np.maximum(survey.rise, survey.fall) - survey.violation
+    done = np.zeros(len(slack), bool)
+    while True:
+        doubtful = slack <= SAFETY * error * norms
+        if error * math.sqrt(weighted @ weighted) > 1e-6 * abs(solution.objective):
+            doubtful |= point.beta != 0  # these make up the objective
+        rows = (doubtful & ~done).nonzero()[0]
+        if not len(rows):
+            return error
+        score = -problem.p[rows] - gram.times(point.beta, rows)
+        error = max(error, (abs(score - point.score[rows]) / norms[rows]).max())
+        point.score[rows], done[rows] = score, True

@@ -1,0 +1,1 @@
+"""Estimators: validation, classes and pairs, weights, fitted attributes and searches."""

@@ -1,0 +1,123 @@
+"""From an estimator's `kernel`, `degree`, `gamma` and `coef0` to a kernel and its Gram matrix."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import check_array
+
+from skkernel._checks import NATURAL, NON_NEGATIVE, REAL, check
+from skkernel._data import Array, Data, as_numbers, as_samples
+from skkernel._estimators._training import TrainingSet
+from skkernel._gram import (
+    Factored,
+    Gram,
+    Stored,
+    Tiled,
+    Workers,
+    check_symmetric,
+    is_explicit,
+    mapped,
+)
+from skkernel.kernels._formula import Fitted, Formula
+from skkernel.kernels._statistics import centre
+from skkernel.kernels._tree import freeze, takes_vectors
+from skkernel.kernels._vector import from_name
+
+NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+DEFAULTS = {"degree": 3, "gamma": "scale", "coef0": 0.0}
+
+# A fitted kernel as it is saved: a kernel object, a callable, or a name with its three numbers.
+Saved = Any
+
+
+def check_arguments(estimator: Any) -> None:
+    kernel = estimator.kernel
+    if isinstance(kernel, type) or not callable(kernel):
+        check(
+            "kernel, unless it is a kernel object such as Gaussian() or a function,", kernel, NAMES
+        )
+    check("degree", estimator.degree, NATURAL)
+    check(
+        "gamma",
+        estimator.gamma,
+        ("scale", "auto") if isinstance(estimator.gamma, str) else NON_NEGATIVE,
+    )
+    check("coef0", estimator.coef0, REAL)
+    for name, default in DEFAULTS.items() if callable(kernel) else ():
+        if (value := getattr(estimator, name)) != default:
+            message = (
+                f"{name}={value!r} applies only to kernels given by name, and {kernel!r} would ignore"
+                f" it. Leave {name} out and set the kernel's own parameter, as in kernel__sigma or"
+                " kernel__degree. A Gaussian's sigma is (2 * gamma) ** -0.5."
+            )
+            if isinstance(kernel, Kernel):
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+
+
+def is_precomputed(kernel: Any) -> bool:
+    return isinstance(kernel, str) and kernel == "precomputed"
+
+
+def reads_vectors(kernel: Any) -> bool:
+    return not is_precomputed(kernel) and (isinstance(kernel, str | list) or takes_vectors(kernel))
+
+
+def as_input(kernel: Any, X: object) -> Data:
+    """X in the form that the kernel reads."""
+    if is_precomputed(kernel):
+        return check_array(X, dtype=np.float64, input_name="X")
+    return as_numbers(X) if reads_vectors(kernel) else as_samples(X)
+
+
+def resolve(estimator: Any, data: TrainingSet) -> Saved:
+    """The estimator's kernel, with everything that depends on the training set decided."""
+    kernel, gamma = estimator.kernel, estimator.gamma
+    if not isinstance(kernel, str):
+        return freeze(kernel, data.X)
+    if kernel == "precomputed":
+        return kernel
+    if isinstance(gamma, str):
+        variance = data.variance() if gamma == "scale" and kernel != "linear" else 1.0
+        if not np.isfinite(variance):
+            raise ValueError(
+                "The variance of X, which gamma='scale' needs, is not finite. Scale X."
+            )
+        gamma = 1 / (data.X.shape[1] * variance) if variance > 0 else 1.0
+    return [kernel, int(estimator.degree), float(gamma), float(estimator.coef0)]
+
+
+def restore(saved: Saved) -> Any:
+    return from_name(*saved) if isinstance(saved, list) else saved
+
+
+def origin_of(kernel: Any, X: Data) -> Array | None:
+    """The sample from which to measure explicit features, lest an offset drown their spread."""
+    if not is_explicit(kernel, X):
+        return None
+    origin = centre(X)
+    return origin if origin.any() else None
+
+
+def gram_of(
+    kernel: Any, X: Data, origin: Array | None, workers: Workers, fitted: Fitted | None = None
+) -> Gram:
+    """The Gram matrix of all rows of X."""
+    if is_precomputed(kernel):
+        check_symmetric(X)
+        return Stored(np.ascontiguousarray(X.T if X.flags.f_contiguous else X), workers)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if is_explicit(kernel, X):
+            gram: Gram = Factored(mapped(kernel, X, origin), workers)
+        else:
+            formula = Formula(kernel, X, fitted)
+            gram = Tiled(formula, formula.rows, workers)
+        # Newton's method multiplies two entries.
+        if not abs(gram.diagonal).max() < 1e150:
+            raise ValueError(
+                "The kernel is not finite on X, or too large to compute with (over 1e150)."
+                " Scale the data, or lower gamma or the degree."
+            )
+    return gram

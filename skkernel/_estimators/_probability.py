@@ -1,0 +1,115 @@
+"""Class probabilities: a sigmoid for each pair, fitted on held-out values, then coupled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from skkernel._data import Array
+from skkernel._dual import Settings
+from skkernel._estimators._base import Machine
+from skkernel._gram import Gram
+
+FOLDS = 5
+# Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
+FOLD_TOL = 1e-2
+
+
+def assign_folds(y: Array, random: np.random.RandomState) -> Array:
+    """A random fold for each sample, with every class spread evenly."""
+    order = random.permutation(len(y))
+    folds = np.empty(len(y), int)
+    folds[order[np.argsort(y[order], kind="stable")]] = np.arange(len(y)) % FOLDS
+    return folds
+
+
+def held_out(
+    train: Callable[..., Machine], gram: Gram, sign: Array, weight: Array, factor: Array,
+    settings: Settings, whole: Machine, folds: Array,
+) -> Array:  # fmt: skip
+    """The decision value of each sample under a machine that was trained without its fold.
+
+    A fold is left out by giving it weight zero, so all machines share one Gram matrix, and the
+    solver's scores hold the values. The only sample of a class is never left out.
+    """
+    settings = replace(settings, tol=max(settings.tol, FOLD_TOL), draft=True, report=lambda _: None)
+    alone = np.where(sign > 0, np.sum(sign > 0), np.sum(sign < 0)) == 1
+    values = whole.sums + whole.offset
+    for fold in range(FOLDS):
+        out = (folds == fold) & ~alone
+        if out.any():
+            kept = weight * ~out
+            # Each class keeps its total weight, so that C and nu mean what they do in the whole.
+            for members in sign > 0, sign < 0:
+                kept[members] *= weight[members].sum() / kept[members].sum()
+            machine = train(gram, sign, kept, factor, settings, whole.solution.beta * ~out)
+            values[out] = machine.sums[out] + machine.offset
+    return values
+
+
+def fit_sigmoids(
+    values: Sequence[Array], positive: Sequence[Array], weight: Sequence[Array]
+) -> Array:
+    """Platt's slope and intercept for each pair, by Newton's method on all pairs at once."""
+    sizes = np.array([len(part) for part in values])
+    starts = sizes.cumsum() - sizes
+    f, y, w = (np.concatenate(parts) for parts in (values, positive, weight))
+
+    def total(terms: Array) -> Array:
+        return np.add.reduceat(terms, starts)
+
+    w = w * np.maximum(1, sizes / total(w)).repeat(sizes)  # a sample is evidence, however light
+    ones, zeros = total(w * y), total(w * ~y)
+    target = np.where(y, ((ones + 1) / (ones + 2)).repeat(sizes), (1 / (zeros + 2)).repeat(sizes))
+    mean = total(w * f) / total(w)
+    f = f - mean.repeat(sizes)
+    spread = np.sqrt(total(w * f * f) / total(w)) + 1e-300
+    f /= spread.repeat(sizes)
+
+    def loss(sigmoid: Array) -> tuple[Array, Array]:
+        z = sigmoid[0].repeat(sizes) * f + sigmoid[1].repeat(sizes)
+        tail = np.exp(-abs(z))
+        p = np.where(z > 0, 1, tail) / (1 + tail)
+        return total(w * (np.maximum(z, 0) + np.log(1 + tail) - target * z)), p
+
+    prior = np.array([np.zeros(len(sizes)), np.log(total(w * target) / total(w * (1 - target)))])
+    sigmoid, length = prior, np.ones(len(sizes))
+    best, p = loss(sigmoid)
+    for _ in range(100):
+        error, bend = w * (p - target), w * p * (1 - p)
+        a, b, c = total(bend * f * f) + 1e-9, total(bend * f), total(bend) + 1e-9
+        u, v = total(error * f), total(error)
+        step = np.array([c * u - b * v, a * v - b * u]) / (a * c - b * b)
+        if (length * (step[0] * u + step[1] * v) <= 1e-7 * best).all():
+            break
+        trial, trial_p = loss(sigmoid - length * step)
+        better = trial <= best
+        sigmoid = np.where(better, sigmoid - length * step, sigmoid)
+        best, p = np.minimum(best, trial), np.where(better.repeat(sizes), trial_p, p)
+        length = np.where(better, 1, length / 2)
+    # Held-out values that point the wrong way are noise: they must not reverse the machine.
+    prior[0] = 1e-6
+    slope, intercept = np.where(sigmoid[0] > 0, sigmoid, prior)
+    slope = slope / np.maximum(spread, 1e-100)
+    return np.column_stack([slope, intercept - slope * mean])
+
+
+def couple(values: Array, sigmoids: Array, positive: Array, negative: Array) -> Array:
+    """Class probabilities of shape (samples, classes) from the decision values of all pairs.
+
+    With r[i, j] the probability of i given i or j, they minimise Σ (r[j, i] p[i] − r[i, j] p[j])²
+    and sum to one: the second method of Wu, Lin and Weng (2004), which is a linear system.
+    """
+    z = np.clip(values * sigmoids[:, :1] + sigmoids[:, 1:], -16, 16).T
+    if len(values) == 1:
+        return expit(np.hstack([-z, z]))
+    k = negative[-1] + 1
+    r = np.zeros((len(z), k, k))
+    r[:, positive, negative] = wins = expit(z)
+    r[:, negative, positive] = 1 - wins
+    # Adding 1 to every entry leaves the direction of the solution alone, and makes it unique.
+    system = 1 - r * r.transpose(0, 2, 1)
+    system[:, range(k), range(k)] += np.einsum("nij,nij->nj", r, r)
+    p = np.maximum(np.linalg.solve(system, np.ones((k, 1)))[..., 0], 1e-12)
+    return p / p.sum(axis=1, keepdims=True)

@@ -1,0 +1,66 @@
+"""What a saved estimator holds, so that later releases can open it, and all-or-nothing fits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+from sklearn.base import BaseEstimator
+
+from skkernel._data import Data, is_frame
+
+FORMAT_VERSION = 1
+
+
+class Estimator(BaseEstimator):
+    """Saved state is arguments, plain arrays and numbers, and public classes only.
+
+    Fitted attributes end in an underscore, private ones too. Whatever can be derived from them
+    lives in `_derived_`, which is never saved.
+    """
+
+    _derived_: dict[str, Any]
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's `locals()` as attributes."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
+    @contextmanager
+    def _refitting(self) -> Iterator[Self]:
+        """Yield an unfitted twin, whose state replaces this one's if the block succeeds."""
+        twin = object.__new__(type(self))
+        vars(twin).update((name, value) for name, value in vars(self).items() if name[-1] != "_")
+        twin._derived_ = {}
+        yield twin
+        self.__dict__ = vars(twin)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_derived_"}
+        frames = [name for name, value in state.items() if is_frame(value)]
+        state |= {name: _columns(state[name]) for name in frames}
+        return state | {"_format": {"version": FORMAT_VERSION, "frames": frames}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        layout = state.pop("_format")
+        if layout["version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was saved in format {layout['version']}, but this release of skkernel"
+                f" reads formats up to {FORMAT_VERSION}. Upgrade skkernel."
+            )
+        state |= {name: _frame(**state[name]) for name in layout["frames"]}
+        if any(name[-1] == "_" for name in state):
+            state["_derived_"] = {}
+        vars(self).update(state)
+
+
+def _columns(frame: Data) -> dict[str, Any]:
+    """A frame as plain arrays: pickles of frames do not outlast their library's version."""
+    table = nw.from_native(frame, eager_only=True)
+    columns = [column.to_numpy() for column in table.iter_columns()]
+    return {"library": table.implementation.value, "names": table.columns, "columns": columns}
+
+
+def _frame(library: str, names: list[Any], columns: list[Any]) -> Data:
+    values = [column.tolist() if column.dtype == object else column.copy() for column in columns]
+    return nw.from_dict(dict(zip(names, values, strict=True)), backend=library).to_native()  # type: ignore[arg-type]

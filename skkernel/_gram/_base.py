@@ -1,0 +1,136 @@
+"""The Gram matrix as solvers see it: an operator that need not be stored."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._gram._threads import Workers
+from skkernel.kernels._arrays import gather
+
+
+class Gram(ABC):
+    """A symmetric n × n matrix K. Rows and columns are given as integer arrays."""
+
+    workers: Workers
+    dtype: Any = np.dtype(np.float64)
+    cost: float
+    """Rough nanoseconds for one entry."""
+    rounding: float = float(np.finfo(np.float64).eps)
+    """The relative error of an entry, at worst."""
+    matrix: Array | None = None
+    """All of K, if it is stored."""
+    factor: Array | None = None
+    """A dense F with K = F Fᵀ, if one is known."""
+    _kept: "tuple[bool, Gram | None] | None" = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self._diagonal()
+
+    @abstractmethod
+    def _diagonal(self) -> Array: ...
+
+    @abstractmethod
+    def block(self, index: Array) -> Array:
+        """A new array with K[index][:, index]."""
+
+    @abstractmethod
+    def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
+        """K[rows][:, columns] @ coef in float64, for all rows by default."""
+
+    def times(self, beta: Array, rows: Array | None = None) -> Array:
+        """K[rows] @ beta, skipping the zeros of beta."""
+        columns = beta.nonzero()[0]
+        if not len(columns):
+            return np.zeros(len(self if rows is None else rows))
+        return self.dot(columns, beta[columns], rows)
+
+    def subset(self, index: Array) -> "Gram":
+        """The Gram matrix of some of the samples."""
+        return View(self, index)
+
+    def working(self, memory: float, exact: bool) -> "Gram":
+        """The quickest form for a solver's many products, storing up to `memory` bytes.
+
+        It may be in float32 unless `exact`. The last one is kept, for the next problem on K.
+        """
+        if self._kept is None or self._kept[0] != exact:
+            self._kept = None  # before its successor claims the same memory
+            working = self._working(memory, exact)
+            self._kept = exact, None if working is self else working  # no cycle, so freed promptly
+        return self if self._kept[1] is None else self._kept[1]
+
+    def _working(self, memory: float, exact: bool) -> "Gram":
+        return self
+
+
+class View(Gram):
+    """Some samples of another Gram matrix, which does the work."""
+
+    def __init__(self, source: Gram, index: Array) -> None:
+        self.source, self.index = source, index
+        self.workers, self.dtype = source.workers, source.dtype
+        self.cost, self.rounding = source.cost, source.rounding
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def _diagonal(self) -> Array:
+        return self.source.diagonal[self.index]
+
+    def block(self, index: Array) -> Array:
+        return self.source.block(self.index[index])
+
+    def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
+        rows = self.index if rows is None else self.index[rows]
+        return self.source.dot(self.index[columns], coef, rows)
+
+    def subset(self, index: Array) -> Gram:
+        return self.source.subset(self.index[index])
+
+
+class Repeated(View):
+    """Each sample of another Gram matrix one or more times. Each is still evaluated once."""
+
+    def __init__(self, source: Gram, index: Array) -> None:
+        super().__init__(source, index)
+        self.factor = None if source.factor is None else source.factor[index]
+
+    def _distinct(self, index: Array) -> tuple[Array, Array]:
+        """The samples behind some variables, and each variable's position among them."""
+        samples = self.index[index]
+        used = np.zeros(len(self.source), bool)
+        used[samples] = True
+        return used.nonzero()[0], (used.cumsum() - 1)[samples]
+
+    def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
+        beta = np.bincount(self.index[columns], coef, len(self.source))
+        if rows is None:
+            return self.source.times(beta)[self.index]
+        wanted, position = self._distinct(rows)
+        return self.source.times(beta, wanted)[position]
+
+    def block(self, index: Array) -> Array:
+        samples, position = self._distinct(index)
+        if len(samples) == len(index):
+            return super().block(index)
+        return gather(self.source.block(samples), position, position)
+
+    def subset(self, index: Array) -> Gram:
+        samples, position = self._distinct(index)
+        return Repeated(self.source.subset(samples), position)
+
+    def _working(self, memory: float, exact: bool) -> Gram:
+        source = self.source.working(memory, exact)
+        return self if source is self.source else Repeated(source, self.index)
+
+
+def spans(n: int, step: int) -> list[slice]:
+    """Slices of at most `step` that cover range(n)."""
+    return [slice(first, first + step) for first in range(0, n, step)]

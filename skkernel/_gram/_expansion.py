@@ -1,0 +1,110 @@
+"""Prediction: weighted sums of the kernel between new samples and support vectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skkernel._data import Array, Data, take
+from skkernel._gram._base import spans
+from skkernel._gram._factored import is_explicit, mapped
+from skkernel._gram._threads import Workers
+from skkernel.kernels._arrays import SMALL, SparseRows
+from skkernel.kernels._formula import Formula
+
+# Support vectors in a tile. A batch of new samples is as long as keeps the tile near TILE_ENTRIES,
+# within BATCH; costly products need the longer batches to run at full speed.
+CHUNK, TILE_ENTRIES, BATCH = 4096, 2**18, (64, 2048)
+
+
+class Sums:
+    """coef @ K for a fixed sparse matrix of coefficients, with a row for each output."""
+
+    def __init__(self, coef: Data) -> None:
+        self.entries = coef.nnz
+        self.dense = coef.shape[0] <= 16
+        self.coef = coef.toarray() if self.dense else coef
+        self.rows = SparseRows.of(coef)
+        self.slot = np.arange(coef.shape[1], dtype=np.int32)
+
+    def __call__(self, K: Array) -> Array:
+        if self.dense or K.size <= SMALL:
+            return self.coef @ K
+        return self.rows.times(self.slot, K)
+
+
+class Expansion:
+    """x ↦ coef @ [kernel(s, x) for s in support], for any number of samples in bounded memory.
+
+    Parameters
+    ----------
+    kernel : a kernel or callable; or None, if samples are given as their kernel values.
+    support : the support vectors; or, without a kernel, their positions among those values.
+    coef : a CSR matrix with a row for each output.
+    origin : if given, features are measured from those of this sample.
+    """
+
+    def __init__(self, kernel: Any, support: Data, coef: Data, origin: Array | None = None) -> None:
+        self.outputs, count = coef.shape
+        self.batch, self.cost = BATCH[1], 1.0 + coef.nnz / 20
+        self.evaluate: Callable[[Data], Array]
+        if count == 0:
+            self.evaluate = lambda X: np.zeros((self.outputs, X.shape[0]))
+        elif kernel is None:
+            sums = Sums(coef)
+            self.batch = max(BATCH[0], TILE_ENTRIES // count)
+            self.evaluate = lambda X: sums(np.array(X[:, support].T, float, order="C"))
+        elif origin is not None or is_explicit(kernel, support):
+            self._collapse(kernel, support, coef, origin)
+        else:
+            self._tile(Formula(kernel, support), coef)
+        self.batch = max(1, min(self.batch, 4 * TILE_ENTRIES // self.outputs))
+
+    def _collapse(self, kernel: Any, support: Data, coef: Data, origin: Array | None) -> None:
+        self.weights = W = coef @ mapped(kernel, support, origin)
+        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= 16 * TILE_ENTRIES:
+            W = W.toarray()
+        columns = W.T.tocsr() if sparse.issparse(W) else np.ascontiguousarray(W.T)
+        self.cost = self.outputs + support.size / support.shape[0]
+        self.batch = max(BATCH[0], int(2 * TILE_ENTRIES / self.cost))
+
+        def evaluate(X: Data) -> Array:
+            values = mapped(kernel, X, origin) @ columns
+            return (values.toarray() if sparse.issparse(values) else values).T
+
+        self.evaluate = evaluate
+
+    def _tile(self, formula: Formula, coef: Data) -> None:
+        count = coef.shape[1]
+        chunks = [(formula.rows[span], Sums(coef[:, span])) for span in spans(count, CHUNK)]
+        least = BATCH[0] * (4 if formula.cost > 0.7 else 1)
+        self.batch = min(max(least, TILE_ENTRIES // min(count, CHUNK) // 64 * 64), BATCH[1])
+        self.cost += 2 * count * formula.cost
+
+        def evaluate(X: Data) -> Array:
+            packed = formula.pack(formula.embed(X))
+            total = chunks[0][1](formula.tile(chunks[0][0], packed))
+            for rows, sums in chunks[1:]:
+                total += sums(formula.tile(rows, packed))
+            return total
+
+        self.evaluate = evaluate
+
+    def apply(self, X: Data, finish: Callable[[Array], Array]) -> Array:
+        """finish(values) for all samples, from batches of values of shape (outputs, batch)."""
+        n = X.shape[0]
+
+        def compute(batch: Data) -> Array:
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = self.evaluate(batch)
+            if not np.isfinite(values).all():
+                raise ValueError("The kernel is not finite for some rows of X: they are too large.")
+            return finish(values)
+
+        if n <= min(self.batch, BATCH[0]):
+            return compute(X)
+        with Workers() as workers:
+            batch = min(self.batch, max(BATCH[0], n // 4 + 1))
+            parts = workers.map(lambda span: compute(take(X, span)), spans(n, batch), n * self.cost)
+        return np.concatenate(parts)

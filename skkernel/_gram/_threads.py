@@ -1,0 +1,131 @@
+"""Threads that live for one call, with BLAS held at one thread meanwhile."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _BlasLimit:
+    """The limit is process-wide: the first of concurrent calls sets it, the last restores it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders: set[object] = set()
+        self.saved: list[int] = []
+
+    def hold(self, holder: object) -> int:
+        """Limit BLAS to one thread, and return how many threads it was allowed."""
+        with self.lock:
+            if not self.holders:
+                self.saved = [library.num_threads for library in _blas()]
+            self.holders.add(holder)
+            self._set([1] * len(self.saved))
+            return max(self.saved) if self.saved else os.cpu_count() or 1
+
+    def release(self, holder: object) -> None:
+        with self.lock:
+            if self.holders == {holder}:
+                self._set(self.saved)
+            self.holders.discard(holder)
+
+    def after_fork(self) -> None:
+        """The threads that held the limit do not exist in the child."""
+        if self.holders:
+            self._set(self.saved)
+        self.lock, self.holders = threading.Lock(), set()
+
+    @staticmethod
+    def _set(counts: list[int]) -> None:
+        for library, count in zip(_blas(), counts, strict=True):
+            library.set_num_threads(count)
+
+
+_LIMIT = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_LIMIT.after_fork)
+
+
+class Workers:
+    """As many threads as BLAS was allowed, so `threadpool_limits` and joblib's limits hold.
+
+    Outside a `with` block, everything runs in the calling thread.
+    """
+
+    WORTH_SHARING = 150_000  # nanoseconds of work that pay for waking a thread
+
+    def __init__(self) -> None:
+        self.count = 1
+        self.stopped = False
+
+    def __enter__(self) -> Self:
+        self.count = _LIMIT.hold(self)
+        self.pool = ThreadPoolExecutor(self.count, "skkernel")  # starts threads on demand
+        self.owner = threading.get_ident()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stopped = True
+        try:
+            self.pool.shutdown(cancel_futures=True)
+        finally:
+            _LIMIT.release(self)
+
+    def check(self) -> None:
+        """Unwind this thread if another one has failed or was interrupted."""
+        if self.stopped:
+            raise CancelledError
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        cost: float,
+        *,
+        jobs: int | None = None,
+    ) -> list[Result]:
+        """function(item) for each item, which take about `cost` nanoseconds in all.
+
+        Give `jobs`, the most items to run at once, if the function calls `map` itself: threads
+        that run out of items then help with those inner calls.
+        """
+        results: list[Any] = [None] * len(items)
+        queue = iter(range(len(items)))
+        errors: list[BaseException] = []
+
+        def drain() -> None:
+            try:
+                for position in queue:
+                    self.check()
+                    results[position] = function(items[position])
+            except BaseException as error:
+                errors.append(error)
+                self.stopped = True
+
+        threads = min(self.count, len(items), jobs or self.count)
+        if threads < 2 or cost < self.WORTH_SHARING:
+            drain()
+        elif jobs and threading.get_ident() == self.owner:
+            for future in [self.pool.submit(drain) for _ in range(threads)]:
+                future.result()
+        else:
+            helpers = [self.pool.submit(drain) for _ in range(threads - 1)]
+            drain()
+            for future in helpers:
+                if not future.cancel():
+                    future.result()
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, CancelledError))
+        return results
