@@ -1,7 +1,21 @@
 """Fast kernel support vector machines for scikit-learn, with a proof of optimality."""
 
+from skkernel._estimators._feature_map import FeatureMap
 from skkernel._estimators._one_class import DualOneClassSVM
+from skkernel._estimators._search import DualSVCCV
 from skkernel._estimators._svc import DualNuSVC, DualSVC
 from skkernel._estimators._svr import DualNuSVR, DualSVR
 
-__all__ = ["DualNuSVC", "DualNuSVR", "DualOneClassSVM", "DualSVC", "DualSVR"]
+__all__ = [
+    "DualNuSVC",
+    "DualNuSVR",
+    "DualOneClassSVM",
+    "DualSVC",
+    "DualSVCCV",
+    "DualSVR",
+    "FeatureMap",
+]
+
+# Saved models then name the public path, and survive a move between private files.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -25,6 +25,9 @@ INNER = 0.1
 PATIENCE = 20
 NEWTON = 2.0
 STEPS = 1000
+COSTLY = 192, 40
+SHARE2 = 0.8
+SPREAD2 = 0.3
 
 
 class Descent:
@@ -82,7 +85,7 @@ class Descent:
                 if self._newton(gram, point, free):
                     fresh = True
                     continue
-                index = self._select(survey, free, index, storable, whole)
+                index = self._select(gram, survey, free, index, storable, whole)
                 if index is not None:
                     part = point[index]
                     inner = (
@@ -99,21 +102,24 @@ class Descent:
                 return False
 
     def _select(
-        self, survey: Survey, free: Array, last: Array, storable: int, whole: bool
+        self, gram: Gram, survey: Survey, free: Array, last: Array, storable: int, whole: bool
     ) -> Array | None:
         """The variables to work on next, or None for all."""
         n, count = len(free), np.count_nonzero(free)
         fresh = max(count, min(max(FRESH[0], n // FRESH_SHARE), FRESH[1]))
+        if gram.first_cost:  # a row that is tried and dropped again is wasted
+            fresh = min(fresh, max(COSTLY[0], n // COSTLY[1], count // 4))
         if count < 0.8 * storable:
             fresh = min(fresh, storable - count)
         if whole:
             fresh = count + 32
         shrink = self.settings.shrinking or (not whole and count + fresh <= storable)
-        if shrink and count + fresh < SHARE * n:
+        if shrink and count + fresh < (SHARE2 if gram.first_cost else SHARE) * n:
             survey.rise[free] = survey.fall[free] = -np.inf
-            free[survey.worst(math.ceil(fresh * (1 - SPREAD) / 2))] = True
-            free[survey.spread(math.ceil(fresh * SPREAD / 2) - 2, self.steps)] = True
-            return free.nonzero()[0]
+            spread = SPREAD2 if gram.first_cost else SPREAD
+            worst = survey.worst(math.ceil(fresh * (1 - spread) / 2))
+            others = survey.spread(max(1, math.ceil(fresh * spread / 2) - 2), self.steps)
+            return np.concatenate([free.nonzero()[0], np.union1d(worst, others)])
         if n <= storable:
             return None
         # Too many are free. Keeping some from the last round stops the blocks from zigzagging.

@@ -35,8 +35,8 @@ class Machine:
     """The largest |beta| for a weight of 1."""
     offset: float
     solution: Solution
-    sums: Any = None
-    """f − offset for each variable, roughly."""
+    values: Any = None
+    """f at each variable's sample, to float32's precision."""
     variables: Any = None
 
 
@@ -85,10 +85,13 @@ class DualModel(Estimator):
 
     # ---- From X to the solver
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+    def _check_arguments(self) -> None:
         for name, allowed in self._allowed.items():
             check(name, getattr(self, name), allowed)
         _kernel.check_arguments(self)
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        self._check_arguments()
         X = self._validate(self.kernel, X, reset=True)
         n = X.shape[0]
         if _kernel.is_precomputed(self.kernel) and X.shape[1] != n:
@@ -121,9 +124,12 @@ class DualModel(Estimator):
         """The checked targets as numbers, and the weights."""
         raise NotImplementedError
 
-    def _learn(self, data: TrainingSet, workers: Workers, previous: Self) -> None:
+    def _fix_kernel(self, data: TrainingSet) -> None:
         self._kernel_ = _kernel.resolve(self, data)
         self._origin_ = _kernel.origin_of(self.kernel_, data.X) if self._translates else None
+
+    def _learn(self, data: TrainingSet, workers: Workers, previous: Self) -> None:
+        self._fix_kernel(data)
         count = self._count_machines()
         with progress(self.verbose, count, self.tol, type(self).__name__) as report:
             machines = self._train(data, workers, previous, report)
@@ -132,7 +138,7 @@ class DualModel(Estimator):
     def _gram(self, data: TrainingSet, workers: Workers) -> Gram:
         if not _kernel.is_precomputed(self._kernel_):
             return _kernel.gram_of(self.kernel_, data.distinct, self._origin_, workers)
-        gram = _kernel.gram_of(self._kernel_, data.X, None, workers)
+        gram = _kernel.stored(data.X, workers)
         return gram if len(data.rows) == len(gram) else gram.subset(data.rows)
 
     def _count_machines(self) -> int:
@@ -218,7 +224,8 @@ class DualModel(Estimator):
     @property
     def kernel_(self) -> Any:
         """The kernel as it was fitted: a kernel object, a callable or ``"precomputed"``."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return _kernel.restore(self._kernel_)
 
     @property
@@ -254,12 +261,18 @@ class DualModel(Estimator):
             self._derived_["expansion"] = Expansion(*source, self._coefficients(), self._origin_)
         return self._derived_["expansion"]
 
+    def _know(self, X: Data, K: Array) -> None:
+        """Take note of the kernel between the training rows and those of this very X."""
+        coef = self._coefficients()
+        spread = coef.data, self.support_[coef.indices], coef.indptr
+        self._derived_["known"] = X, sparse.csr_array(spread, shape=(coef.shape[0], len(K))) @ K
+
     def _evaluate(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """finish(f) for the decision values f, of shape (machines, samples)."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         offsets = self._offsets_[:, None]
-        known = self._derived_.get("known")  # a search has the values of its validation rows
+        known = self._derived_.get("known")
         if known and known[0] is X:
             return finish(known[1] + offsets)
         X = self._validate(self._kernel_, X, reset=False)

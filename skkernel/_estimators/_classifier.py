@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,6 +31,17 @@ SIDE_BY_SIDE = 4
 WORTH_A_THREAD = 200_000
 
 
+@dataclass(slots=True)
+class Pair:
+    """The variables of two classes, and for each its label ±1, its weight and its class's weight."""
+
+    variables: Array
+    gram: Gram
+    sign: Array
+    weight: Array
+    factor: Array
+
+
 def _has_probabilities(model: "DualClassifier") -> bool:
     if not model.probability:
         raise AttributeError("predict_proba is not available when probability=False")
@@ -52,16 +64,7 @@ class DualClassifier(ClassifierMixin, DualModel):
     random_state: Any
     n_jobs: int | None
 
-    def _binary(
-        self,
-        gram: Gram,
-        sign: Array,
-        weight: Array,
-        factor: Array,
-        settings: Settings,
-        guess: Array | None,
-    ) -> Machine:
-        """The machine for labels ±1, sample weights, and each sample's class weight."""
+    def _binary(self, pair: Pair, settings: Settings, guess: Array | None) -> Machine:
         raise NotImplementedError
 
     # ---- Labels and weights
@@ -98,90 +101,110 @@ class DualClassifier(ClassifierMixin, DualModel):
     def _train(
         self, data: TrainingSet, workers: Workers, previous: Self, report: Report
     ) -> list[Machine]:
-        guesses = self._guesses(data, previous)
-        folds = None
-        if self.probability:
-            folds = _probability.assign_folds(data.y, check_random_state(self.random_state))
+        job = data, self._guesses(data, previous), self._probability_folds(data)
         pairs = range(self._count_machines())
         if self.n_jobs is None or len(pairs) == 1:
-            results = self._train_pairs(
-                self._gram(data, workers), data, pairs, guesses, folds, report
-            )
-        else:
-            results = []
-            for batch in distribute(
-                _train_elsewhere, (self, data, guesses, folds), pairs, self.n_jobs
-            ):
-                for result in batch:
-                    report(len(results), 0)
-                    results.append(result)
-        machines = [machine for machine, _ in results]
-        if self.probability:
-            self._sigmoids_ = _probability.fit_sigmoids(
-                [values for _, values in results],
-                [data.y[m.variables] == c for m, c in zip(machines, self._pairs()[0], strict=True)],
-                [data.weight[machine.variables] for machine in machines],
-            )
+            return self._train_pairs(self._gram(data, workers), *job, pairs, report)
+        machines: list[Machine] = []
+        for machine in distribute(_train_elsewhere, (self, *job), pairs, self.n_jobs):
+            report(len(machines), 0)
+            machines.append(machine)
         return machines
+
+    def _probability_folds(self, data: TrainingSet) -> Array | None:
+        random = check_random_state(self.random_state)
+        return _probability.assign_folds(data.y, random) if self.probability else None
 
     def _guesses(self, data: TrainingSet, previous: Self) -> Data | None:
         """Coefficients to start from, with a row for each machine and a column for each variable."""
         return None
 
     def _train_pairs(
-        self, gram: Gram, data: TrainingSet, pairs: Sequence[int], guesses: Data | None,
-        folds: Array | None, report: Report,
-    ) -> list[tuple[Machine, Any]]:  # fmt: skip
-        """The machine of each pair and, given folds, its cross-validated decision values."""
+        self,
+        gram: Gram,
+        data: TrainingSet,
+        guesses: Data | None,
+        folds: Array | None,
+        numbers: Sequence[int],
+        report: Report,
+    ) -> list[Machine]:
         settings = self._settings(data)
+        memory, jobs, cost = self._share(gram, data, settings.memory, 1 if folds is None else 4)
 
-        def train(pair: int) -> tuple[Machine, Any]:
-            variables, part, *labels = self._pair(gram, data, pair)
-            own = replace(settings, memory=memory, report=lambda violation: report(pair, violation))
-            guess = None if guesses is None else guesses[[pair]].toarray()[0, variables]
-            machine = self._binary(part, *labels, own, guess)
-            machine.variables, values = variables, None
-            if folds is not None:
-                values = _probability.held_out(
-                    self._binary, part, *labels, own, machine, folds[variables]
-                )
-            report(pair, 0)
-            return machine, values
+        def train(number: int) -> Machine:
+            pair = self._pair(gram, data, number)
+            own = replace(settings, memory=memory, report=partial(report, number))
+            guess = None if guesses is None else guesses[[number]].toarray()[0, pair.variables]
+            machine = self._train_pair(pair, own, guess, folds)
+            report(number, 0)
+            return machine
 
-        memory, jobs, cost = self._share(gram, data, settings.memory)
-        return gram.workers.map(train, pairs, cost, jobs=jobs)
+        return gram.workers.map(train, numbers, cost, jobs=jobs)
 
-    def _pair(
-        self, gram: Gram, data: TrainingSet, pair: int
-    ) -> tuple[Array, Gram, Array, Array, Array]:
-        """A pair's variables, and their Gram matrix, signs, weights and class weights."""
-        positive, negative = (classes[pair] for classes in self._pairs())
-        variables = np.arange(len(gram))
-        if len(self.classes_) > 2:
-            variables = np.concatenate([data.by_class[positive], data.by_class[negative]])
-            gram = gram.subset(variables)
-        y = data.y[variables]
-        return (
-            variables,
-            gram,
-            (y == positive) * 2.0 - 1,
-            data.weight[variables],
-            self.class_weight_[y],
-        )
-
-    def _share(self, gram: Gram, data: TrainingSet, memory: float) -> tuple[float, int, float]:
+    def _share(
+        self, gram: Gram, data: TrainingSet, memory: float, solves: int
+    ) -> tuple[float, int, float]:
         """The bytes for one pair, how many pairs may run at once, and their cost in nanoseconds.
 
         None of these depends on the number of threads, so neither does the model.
         """
-        count, largest = self._count_machines(), sum(sorted(map(len, data.by_class))[-2:])
+        count, largest = self._count_machines(), sum(np.sort(np.bincount(data.y))[-2:].tolist())
         each = memory / min(count, SIDE_BY_SIDE) if self.solver != "cvxopt" else memory
-        work = largest**2 * gram.cost
+        work = largest**2 * gram.cost * solves
         return (
             each,
             int(memory / min(each, 64 * largest**2)),
             work * count * (work > WORTH_A_THREAD),
         )
+
+    def _pair(self, gram: Gram, data: TrainingSet, number: int) -> Pair:
+        positive, negative = (classes[number] for classes in self._pairs())
+        if len(self.classes_) == 2:
+            variables = np.arange(len(gram))
+        else:
+            variables = np.concatenate([data.by_class[positive], data.by_class[negative]])
+            gram = gram.subset(variables)
+        y = data.y[variables]
+        sign = np.where(y == positive, 1.0, -1.0)
+        return Pair(variables, gram, sign, data.weight[variables], self.class_weight_[y])
+
+    def _train_pair(
+        self, pair: Pair, settings: Settings, guess: Array | None, folds: Array | None
+    ) -> Machine:
+        machine = self._binary(pair, settings, guess)
+        machine.variables = pair.variables
+        if folds is not None:
+            self._cross_validate(machine, pair, settings, folds[pair.variables])
+        return machine
+
+    def _cross_validate(self, whole: Machine, pair: Pair, settings: Settings, folds: Array) -> None:
+        """Replace each of a machine's `values` by that of one trained without the sample's fold.
+
+        A fold is left out by giving it weight zero, so all machines share one Gram matrix, and the
+        solver's scores hold the values. The only sample of a class is never left out.
+        """
+        tol = max(settings.tol, _probability.FOLD_TOL)
+        settings = replace(settings, tol=tol, draft=True, report=lambda violation: None)
+        side = (pair.sign > 0).astype(int)
+        folds = np.where(np.bincount(side)[side] > 1, folds, -1)
+        for fold in range(_probability.FOLDS):
+            if (out := folds == fold).any():
+                weight = pair.weight * ~out
+                # Each class keeps its total weight, so that C and nu mean what they do in the whole.
+                weight *= (np.bincount(side, pair.weight) / np.bincount(side, weight))[side]
+                machine = self._binary(
+                    replace(pair, weight=weight), settings, whole.solution.beta * ~out
+                )
+                whole.values[out] = machine.values[out]
+
+    def _adopt(self, data: TrainingSet, machines: Sequence[Machine], draft: bool = False) -> None:
+        super()._adopt(data, machines, draft)
+        if self.probability:
+            self._sigmoids_ = _probability.fit_sigmoids(
+                [machine.values for machine in machines],
+                [data.y[m.variables] == c for m, c in zip(machines, self._pairs()[0], strict=True)],
+                [data.weight[machine.variables] for machine in machines],
+            )
 
     # ---- SVC's layout: a support vector of class c has a row of dual_coef_ for each other class
 
@@ -287,11 +310,11 @@ class DualClassifier(ClassifierMixin, DualModel):
         return np.log(self.predict_proba(X))
 
 
-def _train_elsewhere(job: Any, pairs: Sequence[int]) -> list[tuple[Machine, Any]]:
+def _train_elsewhere(job: Any, numbers: Sequence[int]) -> list[Machine]:
     model, data, guesses, folds = job
     with Workers() as workers:
         gram = model._gram(data, workers)
-        return model._train_pairs(gram, data, pairs, guesses, folds, lambda *progress: None)
+        return model._train_pairs(gram, data, guesses, folds, numbers, lambda *progress: None)
 
 
 def _class_weights(given: Any, classes: Array) -> Array:

@@ -10,6 +10,8 @@ SECTIONS = {
 kernel : kernel object, callable or str, default="rbf"
     A kernel from :mod:`skkernel.kernels` or scikit-learn; a function ``kernel(A, B)`` that returns
     the matrix of all pairs; or "linear", "poly", "rbf", "sigmoid" or "precomputed".
+""",
+    "named": """
 degree : int, default=3
     The degree of "poly".
 gamma : "scale", "auto" or float, default="scale"
@@ -44,6 +46,8 @@ decision_function_shape : "ovr" or "ovo", default="ovr"
     Whether `decision_function` has a column for each class or for each pair of classes.
 break_ties : bool, default=False
     Whether `predict` breaks tied votes by the decision values, rather than by class order.
+""",
+    "n_jobs": """
 n_jobs : int, default=None
     joblib workers to distribute the pairs of classes to. Threads are used without it.
 """,

@@ -1,7 +1,7 @@
 """From an estimator's `kernel`, `degree`, `gamma` and `coef0` to a kernel and its Gram matrix."""
 
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -20,7 +20,7 @@ from skkernel._gram import (
     is_explicit,
     mapped,
 )
-from skkernel.kernels._formula import Fitted, Formula
+from skkernel.kernels._formula import Formula
 from skkernel.kernels._statistics import centre
 from skkernel.kernels._tree import freeze, takes_vectors
 from skkernel.kernels._vector import from_name
@@ -30,6 +30,7 @@ DEFAULTS = {"degree": 3, "gamma": "scale", "coef0": 0.0}
 
 # A fitted kernel as it is saved: a kernel object, a callable, or a name with its three numbers.
 Saved = Any
+AnyGram = TypeVar("AnyGram", bound=Gram)
 
 
 def check_arguments(estimator: Any) -> None:
@@ -101,23 +102,25 @@ def origin_of(kernel: Any, X: Data) -> Array | None:
     return origin if origin.any() else None
 
 
-def gram_of(
-    kernel: Any, X: Data, origin: Array | None, workers: Workers, fitted: Fitted | None = None
-) -> Gram:
+def gram_of(kernel: Any, X: Data, origin: Array | None, workers: Workers) -> Gram:
     """The Gram matrix of all rows of X."""
-    if is_precomputed(kernel):
-        check_symmetric(X)
-        return Stored(np.ascontiguousarray(X.T if X.flags.f_contiguous else X), workers)
     with np.errstate(over="ignore", invalid="ignore"):
         if is_explicit(kernel, X):
-            gram: Gram = Factored(mapped(kernel, X, origin), workers)
-        else:
-            formula = Formula(kernel, X, fitted)
-            gram = Tiled(formula, formula.rows, workers)
-        # Newton's method multiplies two entries.
-        if not abs(gram.diagonal).max() < 1e150:
-            raise ValueError(
-                "The kernel is not finite on X, or too large to compute with (over 1e150)."
-                " Scale the data, or lower gamma or the degree."
-            )
+            return checked(Factored(mapped(kernel, X, origin), workers))
+        formula = Formula(kernel, X)
+        return checked(Tiled(formula, formula.rows, workers))
+
+
+def stored(K: Array, workers: Workers) -> Stored:
+    """A precomputed Gram matrix."""
+    check_symmetric(K)
+    return checked(Stored(np.ascontiguousarray(K.T if K.flags.f_contiguous else K), workers))
+
+
+def checked(gram: AnyGram) -> AnyGram:
+    if not abs(gram.diagonal).max() < 1e150:  # Newton's method multiplies two entries
+        raise ValueError(
+            "The kernel is not finite on X, or too large to compute with (over 1e150)."
+            " Scale the data, or lower gamma or the degree."
+        )
     return gram

@@ -26,6 +26,7 @@ class DualOneClassSVM(OutlierMixin, DualModel):
     nu : float in (0, 1], default=0.5
         At least this share of the samples are support vectors, and at most this share are outliers.
     {kernel}
+    {named}
     {solver}
 
     Attributes

@@ -1,15 +1,11 @@
 """Class probabilities: a sigmoid for each pair, fitted on held-out values, then coupled."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit
 
 from skkernel._data import Array
-from skkernel._dual import Settings
-from skkernel._estimators._base import Machine
-from skkernel._gram import Gram
 
 FOLDS = 5
 # Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
@@ -22,30 +18,6 @@ def assign_folds(y: Array, random: np.random.RandomState) -> Array:
     folds = np.empty(len(y), int)
     folds[order[np.argsort(y[order], kind="stable")]] = np.arange(len(y)) % FOLDS
     return folds
-
-
-def held_out(
-    train: Callable[..., Machine], gram: Gram, sign: Array, weight: Array, factor: Array,
-    settings: Settings, whole: Machine, folds: Array,
-) -> Array:  # fmt: skip
-    """The decision value of each sample under a machine that was trained without its fold.
-
-    A fold is left out by giving it weight zero, so all machines share one Gram matrix, and the
-    solver's scores hold the values. The only sample of a class is never left out.
-    """
-    settings = replace(settings, tol=max(settings.tol, FOLD_TOL), draft=True, report=lambda _: None)
-    alone = np.where(sign > 0, np.sum(sign > 0), np.sum(sign < 0)) == 1
-    values = whole.sums + whole.offset
-    for fold in range(FOLDS):
-        out = (folds == fold) & ~alone
-        if out.any():
-            kept = weight * ~out
-            # Each class keeps its total weight, so that C and nu mean what they do in the whole.
-            for members in sign > 0, sign < 0:
-                kept[members] *= weight[members].sum() / kept[members].sum()
-            machine = train(gram, sign, kept, factor, settings, whole.solution.beta * ~out)
-            values[out] = machine.sums[out] + machine.offset
-    return values
 
 
 def fit_sigmoids(

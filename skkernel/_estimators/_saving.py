@@ -28,11 +28,17 @@ class Estimator(BaseEstimator):
     @contextmanager
     def _refitting(self) -> Iterator[Self]:
         """Yield an unfitted twin, whose state replaces this one's if the block succeeds."""
-        twin = object.__new__(type(self))
-        vars(twin).update((name, value) for name, value in vars(self).items() if name[-1] != "_")
-        twin._derived_ = {}
+        twin = self._copy()
+        for name in [name for name in vars(twin) if name[-1] == "_" and name != "_derived_"]:
+            delattr(twin, name)
         yield twin
         self.__dict__ = vars(twin)
+
+    def _copy(self, **changes: Any) -> Self:
+        """A shallow copy."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _derived_={}, **changes)
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_derived_"}

@@ -11,10 +11,9 @@ from skkernel._checks import BOOLEAN, Allowed, Interval
 from skkernel._data import Array, Data
 from skkernel._dual import Problem, Settings, UnboundedError, solve
 from skkernel._estimators._base import Machine
-from skkernel._estimators._classifier import DualClassifier
+from skkernel._estimators._classifier import DualClassifier, Pair
 from skkernel._estimators._docs import document
 from skkernel._estimators._training import TrainingSet
-from skkernel._gram import Gram
 
 
 @document
@@ -30,8 +29,10 @@ class DualSVC(DualClassifier):
         The penalty for violating the margin. ``np.inf`` asks for a hard margin, and makes
         inseparable data a ``ValueError``.
     {kernel}
+    {named}
     {solver}
     {classifier}
+    {n_jobs}
     warm_start : bool, default=False
         Start the working-set solver from the last solution, if the classes and the number of rows
         are the same. The result is optimal whatever else has changed.
@@ -85,15 +86,8 @@ class DualSVC(DualClassifier):
     C: float
     warm_start: bool
 
-    def _binary(
-        self,
-        gram: Gram,
-        sign: Array,
-        weight: Array,
-        factor: Array,
-        settings: Settings,
-        guess: Array | None,
-    ) -> Machine:
+    def _binary(self, pair: Pair, settings: Settings, guess: Array | None) -> Machine:
+        gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
         bound = self.C * factor
         reach = sign * np.multiply(bound, weight, where=weight > 0, out=np.zeros(len(sign)))
         problem = Problem.between(-sign, reach)
@@ -104,7 +98,8 @@ class DualSVC(DualClassifier):
                 "The classes are not separable with this kernel, or only by a margin too thin for"
                 " float64, so there is no hard margin. Use a finite C, or a richer kernel."
             ) from None
-        return Machine(solution.beta, bound, solution.offsets[0], solution, sign - solution.score)
+        offset = solution.offsets[0]
+        return Machine(solution.beta, bound, offset, solution, sign - solution.score + offset)
 
     def _guesses(self, data: TrainingSet, previous: Self) -> Data | None:
         if not (self.warm_start and previous.__sklearn_is_fitted__()):
@@ -127,8 +122,10 @@ class DualNuSVC(DualClassifier):
         At least this share of the samples are support vectors, and at most this share violate the
         margin. It cannot exceed twice the smaller class's share of any pair of classes.
     {kernel}
+    {named}
     {solver}
     {classifier}
+    {n_jobs}
 
     Attributes
     ----------
@@ -184,15 +181,8 @@ class DualNuSVC(DualClassifier):
             )
         return data
 
-    def _binary(
-        self,
-        gram: Gram,
-        sign: Array,
-        weight: Array,
-        factor: Array,
-        settings: Settings,
-        guess: Array | None,
-    ) -> Machine:
+    def _binary(self, pair: Pair, settings: Settings, guess: Array | None) -> Machine:
+        gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
         factor = factor / factor.min()  # class weights widen the box of the heavier class
         reach, half = sign * weight * factor, self.nu * weight.sum() / 2
         problem = Problem.between(np.zeros(len(sign)), reach, sign > 0, (-half, half), unit=None)
@@ -210,4 +200,6 @@ class DualNuSVC(DualClassifier):
             squared_norm=solution.squared_norm / unit**2,
         )
         offset = solution.offsets.mean() / unit
-        return Machine(solution.beta / unit, factor / unit, offset, scaled, -solution.score / unit)
+        return Machine(
+            solution.beta / unit, factor / unit, offset, scaled, offset - solution.score / unit
+        )

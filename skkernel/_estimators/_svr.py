@@ -60,6 +60,7 @@ class DualSVR(DualRegressor):
     epsilon : float, default=0.1
         Errors up to this size cost nothing.
     {kernel}
+    {named}
     {solver}
 
     Attributes
@@ -111,6 +112,7 @@ class DualNuSVR(DualRegressor):
     C : float, default=1.0
         The penalty for each unit of error outside the tube.
     {kernel}
+    {named}
     {solver}
 
     Attributes

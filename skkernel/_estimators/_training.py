@@ -10,12 +10,12 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from skkernel._data import Array, Data, take
 
 
-def as_targets(estimator: object, y: object, n: int) -> Array:
+def as_targets(estimator: object, y: object, n: int, warn: bool = True) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
-        y = column_or_1d(y, warn=True)
+        y = column_or_1d(y, warn=warn)
         assert_all_finite(y, input_name="y")
     assert isinstance(y, np.ndarray)
     if len(y) != n:

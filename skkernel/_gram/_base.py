@@ -18,6 +18,8 @@ class Gram(ABC):
     dtype: Any = np.dtype(np.float64)
     cost: float
     """Rough nanoseconds for one entry."""
+    first_cost: float = 0.0
+    """The same for an entry of a row that was not used before, if that is more."""
     rounding: float = float(np.finfo(np.float64).eps)
     """The relative error of an entry, at worst."""
     matrix: Array | None = None
@@ -66,8 +68,8 @@ class Gram(ABC):
             self._kept = exact, None if working is self else working  # no cycle, so freed promptly
         return self if self._kept[1] is None else self._kept[1]
 
-    def _working(self, memory: float, exact: bool) -> "Gram":
-        return self
+    def _working(self, memory: float, exact: bool, index: Array | None = None) -> "Gram":
+        return self if index is None else View(self, index)
 
 
 class View(Gram):
@@ -76,7 +78,7 @@ class View(Gram):
     def __init__(self, source: Gram, index: Array) -> None:
         self.source, self.index = source, index
         self.workers, self.dtype = source.workers, source.dtype
-        self.cost, self.rounding = source.cost, source.rounding
+        self.cost, self.first_cost, self.rounding = source.cost, source.first_cost, source.rounding
 
     def __len__(self) -> int:
         return len(self.index)
@@ -93,6 +95,11 @@ class View(Gram):
 
     def subset(self, index: Array) -> Gram:
         return self.source.subset(self.index[index])
+
+    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
+        return self.source._working(
+            memory, exact, self.index if index is None else self.index[index]
+        )
 
 
 class Repeated(View):
@@ -126,7 +133,7 @@ class Repeated(View):
         samples, position = self._distinct(index)
         return Repeated(self.source.subset(samples), position)
 
-    def _working(self, memory: float, exact: bool) -> Gram:
+    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
         source = self.source.working(memory, exact)
         return self if source is self.source else Repeated(source, self.index)
 

@@ -65,7 +65,7 @@ class Factored(Gram):
     def subset(self, index: Array) -> Gram:
         return Factored(self.F[index], self.workers)
 
-    def _working(self, memory: float, exact: bool) -> Gram:
+    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
         tiled = self._tiled(self.F)
         cost = tiled.formula.cost
         # Tiles pay when they end up stored or cached, so that blocks are not recomputed.

@@ -10,7 +10,7 @@ from skkernel.kernels._arrays import SMALL, SparseRows, gather
 # Rows in one partial sum. Fewer share out better among threads; more allocate less.
 ROWS_AT_ONCE = 64
 # The most bytes that a subset copies. A larger one reads through to its source.
-COPY_LIMIT = 2**25
+COPY_LIMIT = 2**23
 
 
 class Stored(Gram):
@@ -35,8 +35,10 @@ class Stored(Gram):
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         return sum_rows(self.matrix, columns, coef, rows, self.workers)
 
-    def subset(self, index: Array) -> Gram:
-        if len(index) ** 2 * self.dtype.itemsize > COPY_LIMIT:
+    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
+        if index is None:
+            return self
+        if len(index) ** 2 * self.dtype.itemsize > min(COPY_LIMIT, memory):
             return View(self, index)
         return Stored(self.block(index), self.workers, self.rounding)
 

@@ -4,9 +4,10 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -16,6 +17,16 @@ Result = TypeVar("Result")
 @functools.cache
 def _blas() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Allocate and free one large block, untouched.
+
+    glibc returns freed memory to the system unless it has seen a block that large freed before.
+    Without this, threads spend more time faulting in the pages of their tiles than filling them.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 class _BlasLimit:
@@ -71,8 +82,10 @@ class Workers:
         self.stopped = False
 
     def __enter__(self) -> Self:
+        _keep_freed_memory()
         self.count = _LIMIT.hold(self)
         self.pool = ThreadPoolExecutor(self.count, "skkernel")  # starts threads on demand
+        self.idle = threading.Semaphore(self.count - 1)
         self.owner = threading.get_ident()
         return self
 
@@ -118,14 +131,21 @@ class Workers:
         if threads < 2 or cost < self.WORTH_SHARING:
             drain()
         elif jobs and threading.get_ident() == self.owner:
-            for future in [self.pool.submit(drain) for _ in range(threads)]:
-                future.result()
+            self.idle.release()  # this thread only waits
+            wait(self._start(drain, threads))
+            self.idle.acquire()
         else:
-            helpers = [self.pool.submit(drain) for _ in range(threads - 1)]
+            helpers = self._start(drain, threads - 1)
             drain()
-            for future in helpers:
-                if not future.cancel():
-                    future.result()
+            wait([future for future in helpers if not future.cancel()])
         if errors:
             raise min(errors, key=lambda error: isinstance(error, CancelledError))
         return results
+
+    def _start(self, task: Callable[[], None], most: int) -> list[Future[None]]:
+        """Run the task on idle threads only: a queued one would keep its caller's arrays alive."""
+        futures: list[Future[None]] = []
+        while len(futures) < most and self.idle.acquire(blocking=False):
+            futures.append(self.pool.submit(task))
+            futures[-1].add_done_callback(lambda _: self.idle.release())
+        return futures

@@ -1,19 +1,23 @@
 """Gram matrices that are computed tile by tile, and a cache of their rows."""
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._gram._base import Gram, View, spans
+from skkernel._gram._base import Gram, spans
 from skkernel._gram._stored import Stored, sum_rows
 from skkernel._gram._threads import Workers
 from skkernel.kernels._arrays import gather
 from skkernel.kernels._formula import Formula, Rows
 
-# A tile stays in a core's cache between the passes over it, yet outweighs Python's overhead.
+# A tile stays in the processor's cache between the passes over it, yet is large enough that threads
+# seldom wait for the interpreter.
 TILE_BYTES = 2**21
 TILE_COLUMNS = 512
+# Rows of a tile are padded to a multiple of this, so that each starts on a cache line.
+LANES = 16
 # float32 is tried if its relative error is below this; the solver checks the outcome in float64.
 MAX_ROUNDING = 3e-4
 # In nanoseconds for the whole matrix: under the first, float32 saves less than its check costs;
@@ -31,6 +35,7 @@ class Tiled(Gram):
         single = self.dtype == np.float32
         self.cost = formula.cost * (1 if single else 2)
         self.rounding = formula.rounding if single else Gram.rounding
+        self._lock, self._single = threading.Lock(), None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,79 +43,104 @@ class Tiled(Gram):
     def _diagonal(self) -> Array:
         return self.formula.diagonal(self.rows).astype(float, copy=False)
 
-    def _tiles(self, height: int, width: int) -> list[slice]:
-        """Spans of rows for tiles of this width."""
+    def tiles(self, height: int, width: int) -> list[slice]:
+        """Spans of rows for tiles of this width: several, even in a small job, for the threads."""
         row = width * self.dtype.itemsize
-        size = min(max(height * row // 4, TILE_BYTES // 4), TILE_BYTES)
-        count = -(-height // max(32, min(size // row, 4096)))
+        size = min(max(height * row // 4, int(TILE_BYTES / 16 / self.cost)), TILE_BYTES)
+        count = -(-height // max(128, min(size // row, 4096)))
         return spans(height, -(-height // max(count, 1)) or 1)
 
-    def fill(self, out: Array, rows: Rows, columns: Rows) -> None:
-        """Write the kernel of the rows with the columns into `out`, which may be any view."""
-        for part in spans(
-            len(columns), 4 * TILE_COLUMNS if self.formula.cost < 0.5 else TILE_COLUMNS
-        ):
-            self._fill(out[:, part], rows, self.formula.pack(columns[part]))
-
-    def _fill(self, out: Array, rows: Rows, packed: Any) -> None:
-        def write(span: slice) -> None:
-            out[span] = self.formula.tile(rows[span], packed)
-
-        self.workers.map(write, self._tiles(*out.shape), out.size * self.cost / 2)
-
     def block(self, index: Array) -> Array:
-        rows, K = self.rows[index], np.empty((len(index), len(index)), self.dtype)
-        self.fill(K, rows, rows)
-        if self.formula.opaque:
-            check_symmetric(K)
+        if len(index) ** 2 * self.cost < STORE_WORK and not self.formula.opaque:
+            rows = self.rows[index]
+            return self.formula.tile(rows, self.formula.pack(rows))
+        K = np.empty((len(index), len(index)), self.dtype)
+        self.fill(K, index)
         return K
+
+    def fill(self, K: Array, index: Array) -> None:
+        """Write the block into K, which may be a view."""
+        formula, rows, n = self.formula, self.rows[index], len(index)
+        # Costly entries are computed on one side of the diagonal, and copied to the other.
+        mirror = formula.cost > CACHE_COST and not formula.opaque
+
+        def write(part: slice) -> None:
+            packed, first = formula.pack(rows[part]), part.start if mirror else 0
+            below, strip = rows[first:], K[first:, part]
+            for span in self.tiles(*strip.shape):
+                strip[span] = tile = formula.tile(below[span], packed)
+                if mirror:
+                    K[part, first:][:, span] = tile.T
+
+        width = (
+            TILE_COLUMNS // 2 if n <= 2 * TILE_COLUMNS and self.cost > CACHE_COST else TILE_COLUMNS
+        )
+        self.workers.map(write, spans(n, width), n * n * self.cost / 2)
+        if formula.opaque:
+            check_symmetric(K)
 
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         out = np.zeros(len(self if rows is None else rows))
         coef = coef.astype(self.dtype, copy=False)
         # A batch of packed columns at a time: each is as large as a few tiles at most.
         for batch in spans(len(columns), 8 * TILE_COLUMNS):
-            self._add(out, rows, self.rows[columns[batch]], coef[batch])
+            self._add(out, rows, columns[batch], coef[batch])
         return out
 
-    def _add(self, out: Array, rows: Array | None, columns: Rows, coef: Array) -> None:
+    def _add(self, out: Array, rows: Array | None, columns: Array, coef: Array) -> None:
+        if len(coef) > LANES:
+            extra = np.zeros(-len(coef) % LANES, int)
+            columns, coef = (
+                np.append(columns, columns[extra]),
+                np.append(coef, extra.astype(coef.dtype)),
+            )
         parts = spans(len(coef), TILE_COLUMNS)
-        packs = [(self.formula.pack(columns[part]), coef[part]) for part in parts]
+        packs = [(self.formula.pack(self.rows[columns[part]]), coef[part]) for part in parts]
 
         def add(span: slice) -> None:
             left = self.rows[span if rows is None else rows[span]]
             for packed, weights in packs:
                 out[span] += self.formula.tile(left, packed) @ weights
 
-        tiles = self._tiles(len(out), min(len(coef), TILE_COLUMNS))
+        tiles = self.tiles(len(out), min(len(coef), TILE_COLUMNS))
         self.workers.map(add, tiles, len(out) * len(coef) * self.cost)
 
-    def subset(self, index: Array) -> Gram:
-        return Tiled(self.formula, self.rows[index], self.workers, self.dtype)
-
-    def _working(self, memory: float, exact: bool) -> Gram:
-        n, gram = len(self), self
+    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
+        n = len(self if index is None else index)
         work = n * n * self.formula.cost
-        single = not exact and work > EXACT_WORK and self.formula.rounding < MAX_ROUNDING
-        if single and 1e-12 < abs(self.diagonal).max() < 1e12:
-            gram = Tiled(self.formula, self.rows.astype(np.float32), self.workers, np.float32)
+        gram = self if exact or work < EXACT_WORK else self._rough()
         capacity = int(min(n, memory // (n * gram.dtype.itemsize)))
         if (work < STORE_WORK and capacity == n) or n <= 256:
-            return Stored(gram.block(np.arange(n)), self.workers, gram.rounding)
+            matrix = gram.block(np.arange(n) if index is None else index)
+            return Stored(matrix, self.workers, gram.rounding)
+        if index is not None:
+            gram = Tiled(self.formula, gram.rows[index], self.workers, gram.dtype)
         if self.formula.cost > CACHE_COST and capacity >= min(n, TILE_COLUMNS):
             return Cached(gram, capacity)
         return gram
+
+    def _rough(self) -> "Tiled":
+        """The same matrix in float32, if that can hold it. All subsets share it."""
+        with self._lock:
+            if (
+                self._single is None
+                and self.formula.rounding < MAX_ROUNDING
+                and 1e-12 < abs(self.diagonal).max() < 1e12
+            ):
+                self._single = Tiled(
+                    self.formula, self.rows.astype(np.float32), self.workers, np.float32
+                )
+        return self if self._single is None else self._single
 
 
 class Cached(Gram):
     """Tiles whose rows are kept, the least recently used giving way."""
 
-    cost = 0.3
-
     def __init__(self, source: Tiled, capacity: int) -> None:
         # A copy of the source, which may refer to this cache: a cycle would delay its release.
         self.source = Tiled(source.formula, source.rows, source.workers, source.dtype)
         self.workers, self.dtype, self.rounding = source.workers, source.dtype, source.rounding
+        self.cost, self.first_cost = 2 * Stored.cost, source.cost
         self.table = np.empty((capacity, len(source)), self.dtype)  # untouched pages cost nothing
         self.slot = np.full(len(source), -1)
         self.owner = np.full(capacity, -1)
@@ -124,17 +154,23 @@ class Cached(Gram):
         return self.source.diagonal
 
     def block(self, index: Array) -> Array:
-        known = self.slot[index] >= 0
-        old, new = known.nonzero()[0], (~known).nonzero()[0]
-        strip = gather(self.table, self.slot[index[old]], index)
+        """Reads the rows up to the first one that is missing, and computes the corner after it."""
+        slots = np.append(self.slot[index], -1)
+        known = (slots < 0).argmax()
         K = np.empty((len(index), len(index)), self.dtype)
-        K[old] = strip
-        if len(new):
-            rest = np.hstack([strip[:, new].T, self.source.block(index[new])])
-            K[new] = gather(rest, np.arange(len(new)), np.argsort(np.concatenate([old, new])))
+        gather(self.table, slots[:known], index, K[:known])
+        if known < len(index):
+            K[known:, :known] = K[:known, known:].T
+            self.source.fill(K[known:, known:], index[known:])
         return K
 
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
+        if rows is not None and self.owner[-1] >= 0 and len(self.table) < len(self):
+            # Once rows are being evicted, computing a whole one for some of its entries is a waste.
+            known = self.slot[columns] >= 0
+            if not known.all():
+                total = self.source.dot(columns[~known], coef[~known], rows)
+                return total + self.dot(columns[known], coef[known], rows)
         total = np.zeros(len(self if rows is None else rows))
         order = np.argsort(self.slot[columns] < 0, kind="stable")  # use rows before evicting them
         for span in spans(len(columns), len(self.table)):
@@ -149,30 +185,23 @@ class Cached(Gram):
         self.last_use[slots[slots >= 0]] = self.clock
         missing = index[slots < 0]
         if len(missing):
-            free = np.sort(np.argsort(self.last_use, kind="stable")[: len(missing)])
+            free = np.argsort(self.last_use, kind="stable")[: len(missing)]
             evicted = self.owner[free]
             self.slot[evicted[evicted >= 0]] = -1
             self.slot[missing], self.owner[free], self.last_use[free] = free, missing, self.clock
-            self._compute(missing, free)
+            for part in spans(len(missing), TILE_COLUMNS):
+                self._compute(missing[part], free[part])
         return self.slot[index]
 
     def _compute(self, index: Array, slots: Array) -> None:
-        source = self.source
-        for part in spans(len(index), TILE_COLUMNS):
-            packed, targets = source.formula.pack(source.rows[index[part]]), slots[part]
+        formula, rows = self.source.formula, self.source.rows
+        packed = formula.pack(rows[np.resize(index, len(index) + -len(index) % LANES)])
 
-            def write(span: slice, packed: Any = packed, targets: Array = targets) -> None:
-                self.table[targets, span] = source.formula.tile(source.rows[span], packed).T
+        def write(span: slice) -> None:
+            self.table[slots, span] = formula.tile(rows[span], packed).T[: len(index)]
 
-            tiles = spans(len(self), min(512, 2**18 // len(targets)))
-            self.workers.map(write, tiles, len(self) * len(targets) * source.cost)
-
-    def subset(self, index: Array) -> Gram:
-        # Once rows are being evicted, computing a whole one for a few of its entries is a waste.
-        crowded = (
-            self.owner[-1] >= 0 and len(self.table) < len(self) and len(index) > len(self.table)
-        )
-        return self.source.subset(index) if crowded else View(self, index)
+        tiles = self.source.tiles(len(self), 2 * len(index))
+        self.workers.map(write, tiles, len(self) * len(index) * self.source.cost)
 
 
 def check_symmetric(K: Array) -> None:

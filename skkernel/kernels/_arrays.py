@@ -37,13 +37,21 @@ def power(values: Array, exponent: int) -> Array:
     return values
 
 
-def gather(matrix: Array, rows: Array, columns: Array) -> Array:
+def aligned(height: int, width: int, dtype: Any) -> Array:
+    """An empty matrix that starts on a cache line, which wide vector loads then do not straddle."""
+    size = height * width * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(height, width)
+
+
+def gather(matrix: Array, rows: Array, columns: Array, out: Array | None = None) -> Array:
     """matrix[rows][:, columns]."""
-    if len(rows) * len(columns) <= SMALL and matrix.shape[1] ** 2 <= 16 * SMALL:
+    if out is None and len(rows) * max(len(columns), matrix.shape[1] / 4) <= SMALL:
         return matrix.take(rows, 0).take(columns, 1)
     from skkernel import _compiled
 
-    out = np.empty((len(rows), len(columns)), matrix.dtype)
+    out = np.empty((len(rows), len(columns)), matrix.dtype) if out is None else out
     _compiled.gather(matrix, rows, columns, out)
     return out
 
@@ -84,22 +92,32 @@ class SparseRows:
         row, column, value = self.entries()
         return sparse.csr_array((value, (row, column)), shape=(len(self), self.width))
 
-    def transposed(self) -> tuple[Array, Array]:
-        """The transpose as (slot, table): dense, but with a row for each used column only."""
-        row, column, value = self.entries()
-        slot = np.full(self.width, -1, np.int32)
-        order = np.arange(len(column), dtype=np.int32)
-        slot[column] = order
-        used = column[slot[column] == order]
-        slot[used] = order[: len(used)]
-        table = np.zeros((len(used), len(self)), value.dtype)
-        table[slot[column], row] = value
-        return slot, table
+    def arrays(self) -> tuple[Array, ...]:
+        return self.start, self.stop, self.columns, self.data
 
     def times(self, slot: Array, table: Array) -> Array:
         """self @ table[slot], where a negative slot stands for a row of zeros."""
         from skkernel import _compiled
 
-        out = np.empty((len(self), table.shape[1]), self.data.dtype)
-        _compiled.combine_rows(self.start, self.stop, self.columns, self.data, slot, table, out)
+        out = aligned(len(self), table.shape[1], self.data.dtype)
+        _compiled.combine_rows(*self.arrays(), slot, table, out)
         return out
+
+
+def inverted(owners: Array, features: Array, values: Array, width: int) -> tuple[Array, ...]:
+    """An index from each feature to the rows that store it, and their values."""
+    order = features.argsort()
+    features = features[order]
+    firsts = np.flatnonzero(np.diff(features, prepend=-1))
+    slot = np.zeros(width, np.uint32)  # slot 0 is empty
+    slot[features[firsts]] = np.arange(1, len(firsts) + 1)
+    bounds = np.concatenate([[0], firsts, [len(order)]]).astype(np.uint64)
+    return slot, bounds, owners[order].astype(np.uint32), values[order]
+
+
+def add_shared(kind: str, rows: SparseRows, index: tuple[Array, ...], out: Array) -> Array:
+    """Add to `out` the terms of the features that the rows share with those of the index."""
+    from skkernel.kernels import _loops
+
+    _loops.sum_shared(_loops.KINDS.index(kind), rows.arrays(), index, out)
+    return out

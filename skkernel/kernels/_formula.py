@@ -66,7 +66,7 @@ class Formula:
         self.statistics = [statistic for statistic, _ in self.sources.values()]
         self.rows = Rows([self.fitted[key][1] for key in self.sources])
         self.cost = sum(statistic.cost + 0.1 for statistic in self.statistics)
-        self.opaque = any(isinstance(statistic, Called) for statistic in self.statistics)
+        self.opaque = any(statistic.opaque for statistic in self.statistics)
 
     def embed(self, X: Data) -> Rows:
         return Rows([statistic.embed(select(X)) for statistic, select in self.sources.values()])

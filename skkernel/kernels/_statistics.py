@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, Index, as_numbers, as_samples, take
-from skkernel.kernels._arrays import SparseRows
+from skkernel.kernels._arrays import SparseRows, add_shared, aligned, inverted
 
 Embedded = Any  # one entry per sample; has len, indexing by rows, and astype if float32 is allowed
 
@@ -23,6 +23,9 @@ class Statistic(ABC):
 
     cost: float = 1.0
     """Rough nanoseconds for one pair, which decides whether kernel rows are worth caching."""
+
+    opaque: bool = False
+    """Whether it comes from a function that is only called, and so may not be symmetric."""
 
     worst: tuple[float, float] | None = None
     """A value of the statistic where rounding is at its worst, and that error in units of the
@@ -61,20 +64,35 @@ class Statistic(ABC):
 class Dot(Statistic):
     """x·z, by a dense or a sparse product, whichever the density of the data favours."""
 
-    # A sparse product costs about this many times more per entry than a dense one.
-    SPARSE_PENALTY = 4
+    # Nanoseconds for one pair of samples and a feature that is: in a dense product; stored in a
+    # sparse row, against a dense row of the table; stored in both, through the inverted index.
+    DENSE, TABLE, INDEX = 0.01, 0.03, 1.0
     # Below this many entries a dense copy is always cheap, and needs nothing compiled.
     TINY = 50_000
+    extra = 0  # features that embedding appends
 
     def fit(self, X: Data) -> Embedded:
         X = as_numbers(X)
         n, self.width = X.shape
-        sample = X if sparse.issparse(X) else X[:: n // 64 + 1]
-        stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
-        work = self.SPARSE_PENALTY * (stored / sample.shape[0] + 4)
-        self.sparse = work < self.width and (n * self.width > self.TINY or self.width > 2000)
-        self.cost = 0.1 + 0.01 * (work if self.sparse else self.width)
+        self.sparse, self.cost = False, 0.1 + self.DENSE * self.width
+        if self.width > 2000 or (n * self.width > self.TINY and self.width > 24):
+            if sparse.issparse(X):
+                share = np.bincount(X.indices, minlength=self.width) / n
+            else:
+                share = (X[:: n // 256 + 1] != 0).mean(axis=0)
+            self._consider_sparse(share)
         return self._fit(self._convert(X))
+
+    def _consider_sparse(self, share: Array) -> None:
+        """Change to sparse products if that is cheaper, given the share of rows with each feature."""
+        # Common features go in the table. A few rare ones are not worth a second pass.
+        common = (share * self.INDEX > self.TABLE) | (self.width <= 512)
+        cost = 0.25 + share @ np.where(common, self.TABLE, self.INDEX * share + 0.005)
+        if cost < self.cost:
+            self.sparse, self.cost = True, cost
+            common = np.append(common, np.ones(self.extra, bool))
+            self.slot = np.where(common, common.cumsum() - 1, -1).astype(np.int32)
+            self.common = int(common.sum())
 
     def embed(self, X: Data) -> Embedded:
         X = as_numbers(X)
@@ -103,10 +121,28 @@ class Dot(Statistic):
         return SparseRows.of(X) if self.sparse else X
 
     def pack(self, columns: Embedded) -> Any:
-        return columns.transposed() if self.sparse else np.array(columns.T, order="C")
+        if not self.sparse:
+            return np.array(columns.T, order="C")
+        return self._pack_sparse(*columns.entries(), len(columns))
+
+    def _pack_sparse(self, owners: Array, features: Array, values: Array, count: int) -> Any:
+        """A dense row for each common feature, and an index of the others."""
+        table = aligned(self.common, count, values.dtype)
+        table.fill(0)
+        if self.common == len(self.slot):
+            table[features, owners] = values
+            return table, None
+        slots = self.slot[features]
+        common, rare = (slots >= 0).nonzero()[0], (slots < 0).nonzero()[0]
+        table[slots[common], owners[common]] = values[common]
+        return table, inverted(owners[rare], features[rare], values[rare], len(self.slot))
 
     def pairs(self, rows: Embedded, packed: Any) -> Array:
-        return rows.times(*packed) if self.sparse else rows @ packed
+        if not self.sparse:
+            return rows @ packed
+        table, index = packed
+        out = rows.times(self.slot, table)
+        return out if index is None else add_shared("product", rows, index, out)
 
     def diagonal(self, rows: Embedded) -> Array:
         return squared_norms(rows.tocsr() if self.sparse else rows)
@@ -114,6 +150,8 @@ class Dot(Statistic):
 
 class SquaredDistance(Dot):
     """‖(x − z) / scale‖², as the one product [x, ‖x‖², 1]·[−2z, 1, ‖z‖²] of centred rows."""
+
+    extra = 2
 
     def __init__(self, scale: Any = None) -> None:
         self.scale = None if scale is None else np.array(scale, dtype=float)
@@ -162,10 +200,13 @@ class SquaredDistance(Dot):
         return rows.data[rows.stop - 2] if self.sparse else rows[:, -2]
 
     def pack(self, columns: Embedded) -> Any:
-        packed = super().pack(columns)
-        table, (norm, one) = (packed[1], packed[0][-2:]) if self.sparse else (packed, (-2, -1))
-        table *= -2
-        table[norm], table[one] = 1, self._norms(columns)
+        if self.sparse:
+            owners, features, values = columns.entries()
+            packed = self._pack_sparse(owners, features, -2 * values, len(columns))
+            table = packed[0]
+        else:
+            packed = table = np.multiply(columns.T, -2, order="C")
+        table[-2], table[-1] = 1, self._norms(columns)
         return packed
 
     def diagonal(self, rows: Embedded) -> Array:
@@ -225,7 +266,7 @@ class Samples:
 class Called(Statistic):
     """The values of a function that is known only by calling it: function(A, B)."""
 
-    cost = 20.0
+    cost, opaque = 20.0, True
 
     def __init__(self, function: Callable[[Data, Data], Any], vectors: bool) -> None:
         self.function, self.vectors = function, vectors

@@ -1,0 +1,64 @@
+"""Whole Gram matrices of many kernels on the same samples, with their common work done once."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from skkernel._data import Array, Data
+from skkernel._gram._base import spans
+from skkernel._gram._stored import Stored
+from skkernel._gram._threads import Workers
+from skkernel._gram._tiled import TILE_BYTES, TILE_COLUMNS, check_symmetric
+from skkernel.kernels._formula import Fitted, Formula
+
+# A statistic that takes fewer nanoseconds than this is recomputed faster than it is read back.
+KEEP_COST = 0.4
+
+
+class Matrices:
+    """Computes one kernel's matrix after another, each overwriting the last.
+
+    Samples are embedded once, and costly statistics such as distances are kept while they fit
+    in `memory` bytes.
+    """
+
+    def __init__(self, X: Data, memory: float, workers: Workers) -> None:
+        n = X.shape[0]
+        self.X, self.workers, self.room = X, workers, int(memory // (8 * n * n))
+        self.matrix = np.empty((n, n))
+        self.fitted: Fitted = {}
+        self.kept: dict[Hashable, Array] = {}
+
+    def of(self, kernel: Any) -> Stored:
+        with np.errstate(over="ignore", invalid="ignore"):
+            formula = Formula(kernel, self.X, self.fitted)
+        keys, K, n = list(formula.sources), self.matrix, len(self.matrix)
+        self.fitted = {key: self.fitted[key] for key in keys}
+        known = self.kept = {key: self.kept[key] for key in keys if key in self.kept}
+        pairs = zip(keys, formula.statistics, strict=True)
+        costly = [
+            key for key, s in pairs if key not in known and s.cost > KEEP_COST and s.key is not s
+        ]
+        new = {key: np.empty_like(K) for key in costly[: max(0, self.room - len(known))]}
+
+        def write(columns: slice) -> None:
+            parts = list(zip(keys, formula.statistics, formula.rows.parts, strict=True))
+            packs = {key: s.pack(part[columns]) for key, s, part in parts if key not in known}
+            for rows in spans(n, TILE_BYTES // 8 // TILE_COLUMNS):
+                with np.errstate(over="ignore", invalid="ignore"):
+                    values = [
+                        known[key][rows, columns].copy()
+                        if key in known
+                        else s.pairs(part[rows], packs[key])
+                        for key, s, part in parts
+                    ]
+                    for key in new:
+                        new[key][rows, columns] = values[keys.index(key)]
+                    K[rows, columns] = formula.combine(values)
+
+        self.workers.map(write, spans(n, TILE_COLUMNS), n * n * formula.cost)
+        self.kept |= new
+        if formula.opaque:
+            check_symmetric(K)
+        return Stored(K, self.workers)
