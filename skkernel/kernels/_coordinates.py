@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, as_numbers
-from skkernel.kernels._arrays import SparseRows
+from skkernel.kernels._arrays import add_shared, inverted
 from skkernel.kernels._formula import Rows
 from skkernel.kernels._statistics import Dot, Embedded, Statistic, centre
 
@@ -62,7 +62,7 @@ class CoordinateSum(Dot):
         vectors, norms = columns.parts
         if not self.sparse:
             return super().pack(vectors), norms
-        return (_arrays(vectors) if self.exact else inverted(vectors)), norms
+        return (vectors.arrays() if self.exact else inverted(*vectors.entries(), self.width)), norms
 
     def pairs(self, rows: Rows, packed: Any) -> Array:
         from skkernel.kernels import _loops
@@ -72,7 +72,7 @@ class CoordinateSum(Dot):
             return sum_dense(self.kind, vectors, operand)
         out = np.zeros((len(rows), len(column_norms)), norms.dtype)
         if self.exact:
-            _loops.sum_merged(_loops.KINDS.index(self.kind), _arrays(vectors), operand, out)
+            _loops.sum_merged(_loops.KINDS.index(self.kind), vectors.arrays(), operand, out)
             return out
         if self.is_distance:
             np.add(norms[:, None], column_norms, out=out)
@@ -106,25 +106,3 @@ def index_cost(stored: Array, n: int) -> float:
     """Nanoseconds for a pair through `inverted`, from the features that n typical rows store."""
     share = np.bincount(stored) / n
     return 0.3 + SHARED_COST * float(share @ share) + STORED_COST * len(stored) / n
-
-
-def inverted(rows: SparseRows) -> tuple[Array, ...]:
-    """An index from each feature to the rows that store it, and their values."""
-    owners, features, values = rows.entries()
-    order = features.argsort()
-    used, counts = np.unique(features[order], return_counts=True)
-    slot = np.zeros(rows.width, np.uint32)  # slot 0 is empty
-    slot[used] = np.arange(1, len(used) + 1)
-    bounds = np.concatenate([[0, 0], counts.cumsum()]).astype(np.uint64)
-    return slot, bounds, owners[order].astype(np.uint32), values[order]
-
-
-def add_shared(kind: str, rows: SparseRows, index: tuple[Array, ...], out: Array) -> Array:
-    from skkernel.kernels import _loops
-
-    _loops.sum_shared(_loops.KINDS.index(kind), _arrays(rows), index, out)
-    return out
-
-
-def _arrays(rows: SparseRows) -> tuple[Array, ...]:
-    return rows.start, rows.stop, rows.columns, rows.data

@@ -10,7 +10,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from skkernel._data import Array, Data, Index
 from skkernel.kernels._arrays import SparseRows
-from skkernel.kernels._coordinates import add_shared, index_cost, inverted
 from skkernel.kernels._formula import Rows
 from skkernel.kernels._statistics import Dot
 from skkernel.kernels._tables import Table
@@ -72,11 +71,6 @@ class CommonWords(Dot):
     beside their diagonal values, which also count the words that the reference samples lack.
     """
 
-    # Rough nanoseconds for one pair and one feature, in a dense product and in Dot's sparse one.
-    DENSE_COST, TABLE_COST = 0.01, 0.04
-    # Dot's sparse product has a dense table, which is slow and large for more features than this.
-    TABLE_WIDTH = 8192
-
     def __init__(
         self, k: int, weights: tuple[int, ...], lowercase: bool, max_letters: int | None = None
     ) -> None:
@@ -105,10 +99,9 @@ class CommonWords(Dot):
         self.vocabulary = _keys(np.vstack([words, np.full(self.k, 2**32 - 1, np.uint32)]))
         self.width = len(self.vocabulary)
         self.weight = np.append(self._weight(words), 0)
-        dense = self.DENSE_COST * self.width if n * self.width > self.TINY else 0
-        table = self.TABLE_COST * (len(count) / n + 4) if self.width < self.TABLE_WIDTH else np.inf
-        cost = min(dense, table, index_cost(feature, n))
-        self.sparse, self.indexed, self.cost = cost < dense, cost < min(dense, table), 0.1 + cost
+        self.sparse, self.cost = False, 0.1 + self.DENSE * self.width
+        if n * self.width > self.TINY:
+            self._consider_sparse(np.bincount(feature, minlength=self.width) / n)
         terms = self.weight[feature] * count**2
         diagonal = np.bincount(owner, terms, n).astype(float)
         self.worst = max(1, diagonal.max()), max(1, np.bincount(owner, abs(terms), n).max())
@@ -148,17 +141,13 @@ class CommonWords(Dot):
     def pack(self, columns: Rows) -> Any:
         vectors, diagonal = columns.parts
         if not self.sparse:
-            return super().pack(np.multiply(vectors, self.weight, dtype=diagonal.dtype)), None
+            return super().pack(np.multiply(vectors, self.weight, dtype=diagonal.dtype))
         owner, feature, count = vectors.entries()
         count *= self.weight[feature]
-        weighted = self._vectors(len(vectors), owner, feature, count)
-        return (inverted(weighted) if self.indexed else super().pack(weighted)), len(vectors)
+        return self._pack_sparse(owner, feature, count, len(vectors))
 
     def pairs(self, rows: Rows, packed: Any) -> Array:
-        (vectors, diagonal), (operand, size) = rows.parts, packed
-        if not self.indexed:
-            return super().pairs(vectors, operand)
-        return add_shared("product", vectors, operand, np.zeros((len(rows), size), diagonal.dtype))
+        return super().pairs(rows.parts[0], packed)
 
     def diagonal(self, rows: Rows) -> Array:
         return rows.parts[1].copy()
