@@ -138,22 +138,26 @@ def smo(
     lower: Array,
     upper: Array,
     group: Array,
-    offsets: Array,
     scratch: Array,
-    epsilon: float,
     tol: float,
     max_steps: int,
 ) -> int:
     """Move pairs of variables, chosen by second-order gain, until the violation is within `tol`.
 
-    The groups take turns. `scratch` has 3 + 2 * len(offsets) rows in the precision of K.
+    The groups take turns. `scratch` has 3 + 2 * groups rows in the precision of K.
     Updates `beta` and `score`, and returns the number of steps.
     """
-    n, groups, real = len(beta), len(offsets), K.dtype.type
+    n, groups, real = len(beta), (len(scratch) - 3) // 2, K.dtype.type
     zero, never, tiny = real(0), real(np.inf), real(1e-37 if K.itemsize == 4 else 1e-300)
+    epsilon = real(2.0**-23 if K.itemsize == 4 else 2.0**-52)
     # Rows of scratch: scores less their offset, which keeps them small; the diagonal; the last top
     # score of each group; and for each group, 0 where a variable can rise (fall) and inf elsewhere.
     S, DIAGONAL, TOP, RISE, FALL = 0, 1, 2, 3, 3 + groups
+    offsets = np.empty(groups)
+    offsets[0] = offsets[groups - 1] = 0
+    for t in range(n):
+        if lower[t] < beta[t] < upper[t]:
+            offsets[group[t]] = score[t]
     for t in range(n):
         scratch[S, t], scratch[DIAGONAL, t] = score[t] - offsets[group[t]], K[t, t]
         scratch[TOP, t] = 0
@@ -179,7 +183,7 @@ def smo(
 
         # Find its partner.
         best = widest = least
-        floor = real(epsilon) * abs(diagonal) + tiny
+        floor = epsilon * abs(diagonal) + tiny
         for t in range(n):
             slope = top - scratch[S, t] - scratch[FALL + g, t]
             curvature = diagonal + scratch[DIAGONAL, t] - (K[i, t] + K[i, t])

@@ -36,10 +36,9 @@ class Descent:
     Decisions rest on that count and never on the clock, so that fits are repeatable.
     """
 
-    def __init__(self, settings: Settings, diagonal: Array, budget: float) -> None:
+    def __init__(self, settings: Settings, gram: Gram, budget: float) -> None:
         self.settings, self.budget = settings, budget
-        ordered = np.sort(abs(diagonal))
-        self.typical, self.largest = ordered[len(ordered) // 2], ordered[-1]
+        self.typical, self.largest = gram.sizes
         self.steps = 0
         self.work = 0.0
         self.crawling = 0.0  # the work of SMO that Newton steps have not yet matched
@@ -63,48 +62,52 @@ class Descent:
         n, epsilon = len(gram), float(np.finfo(gram.dtype).eps)
         room = min(BLOCK_BYTES, self.settings.memory / 4) / gram.dtype.itemsize
         storable = max(256, math.isqrt(int(room)))
-        index, lowest, idle, fresh = np.empty(0, int), math.inf, 0, True
+        whole = gram.matrix is not None and n <= storable
+        index, lowest, idle = np.empty(0, int), math.inf, 0
+        direct, tol = whole and not relative, wanted
         while True:
             gram.workers.check()
+            if direct:
+                before = self.steps
+                if self._smo(gram, point, tol) and not relative:
+                    return True
+                if self.steps == before:
+                    return False
+
             survey = Survey(point)
-            violation, noise = survey.violation, epsilon * math.sqrt(point.beta @ point.beta)
-            tol = wanted * half_distance(survey.middle) if relative else wanted
-            if noise > epsilon * self.settings.limit:
+            violation, size = survey.violation, math.sqrt(point.beta @ point.beta)
+            if size > self.settings.limit:
                 raise UnboundedError
             if outermost:
                 self.settings.report(violation)
+            tol, noise = (
+                wanted * half_distance(survey.middle) if relative else wanted,
+                epsilon * size,
+            )
             idle = 0 if violation < lowest else idle + (violation < 100 * noise * self.largest)
             lowest = min(lowest, 0.9 * violation)
             if not violation > max(tol, noise * self.typical) or idle > PATIENCE or self.exhausted:
                 return violation <= tol
             self.work += 40_000 + 5 * n
-            whole = gram.matrix is not None and n <= storable
 
-            if not (whole and fresh):
-                free = point.free()
-                if self._newton(gram, point, free):
-                    fresh = True
-                    continue
-                index = self._select(gram, survey, free, index, storable, whole)
-                if index is not None:
-                    part = point[index]
-                    inner = (
-                        self._store(gram, index) if len(index) <= storable else gram.subset(index)
-                    )
-                    self.run(inner, part, tol if INNER * violation < 3 * tol else INNER * violation)
-                    if not self._move(gram, point, index, part.beta):
-                        return False
-                    continue
-                if not whole:
-                    gram = self._store(gram, np.arange(n))
-            fresh = False
-            if not self._smo(gram, point, survey.middle, tol):
-                return False
+            free = point.free()
+            if self._newton(gram, point, free):
+                direct = whole
+            elif len(index := self._select(gram, survey, free, index, storable, whole)) == n:
+                gram = gram if whole else self._store(gram, index)
+                direct = whole = True
+            else:
+                part, direct = point[index], False
+                inner = self._store(gram, index) if len(index) <= storable else gram.subset(index)
+                self.run(inner, part, tol if INNER * violation < 3 * tol else INNER * violation)
+                del inner  # before the next part is stored
+                if not self._move(gram, point, index, part.beta):
+                    return False
 
     def _select(
         self, gram: Gram, survey: Survey, free: Array, last: Array, storable: int, whole: bool
-    ) -> Array | None:
-        """The variables to work on next, or None for all."""
+    ) -> Array:
+        """The variables to work on next."""
         n, count = len(free), np.count_nonzero(free)
         fresh = max(count, min(max(FRESH[0], n // FRESH_SHARE), FRESH[1]))
         if gram.first_cost:  # a row that is tried and dropped again is wasted
@@ -121,7 +124,7 @@ class Descent:
             others = survey.spread(max(1, math.ceil(fresh * spread / 2) - 2), self.steps)
             return np.concatenate([free.nonzero()[0], np.union1d(worst, others)])
         if n <= storable:
-            return None
+            return np.arange(n)
         # Too many are free. Keeping some from the last round stops the blocks from zigzagging.
         size = min(storable, FRESH[1])
         kept = last[free[last]][: size // 2]
@@ -132,26 +135,25 @@ class Descent:
         self.work += len(index) ** 2 * gram.cost
         return Stored(gram.block(index), gram.workers)
 
-    def _smo(self, gram: Gram, point: Point, offsets: Array, tol: float) -> int:
+    def _smo(self, gram: Gram, point: Point, tol: float) -> bool:
+        """A bounded run of the compiled loop. Returns whether it converged."""
         from skkernel import _compiled
 
-        n, limit = (
-            len(gram),
-            int(min(max(STEPS, 2 * len(gram)), self.settings.max_iter - self.steps)),
-        )
+        n = len(gram)
+        limit = int(min(max(STEPS, 2 * n), self.settings.max_iter - self.steps))
         scratch = np.empty((3 + 2 * point.groups, max(n, point.groups)), gram.dtype)
-        steps = _compiled.smo(
-            gram.matrix, point.score, point.beta, point.lower, point.upper, point.group, offsets,
-            scratch, float(np.finfo(gram.dtype).eps), 0.98 * tol, limit,
-        )  # fmt: skip
+        state = point.score, point.beta, point.lower, point.upper, point.group
+        steps = _compiled.smo(gram.matrix, *state, scratch, 0.98 * tol, limit)
         work = steps * (50 + n * gram.dtype.itemsize / 12)
         self.steps += steps
         self.work += work
         self.crawling += work if steps == limit else 0
-        return steps
+        return bool(steps < limit)
 
     def _newton(self, gram: Gram, point: Point, free: Array) -> bool:
         """Take a Newton step on the free variables if SMO has crawled for as long as one takes."""
+        if self.crawling <= 0:
+            return False
         count = np.count_nonzero(free)
         start, each = newton_cost(count)
         start += count * len(gram) * gram.cost

@@ -44,8 +44,9 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
         constrain(normal, u)
 
     beta, movable = point.beta.copy(), np.ones(n)
+    spent = 1e-14 * (u @ u)  # what is left of u below this is mostly rounding
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        while count < n:
+        while count < n and u @ u > spent:
             workers.check()
             step = dtrsv(L, u, lower=True, trans=True) * movable
             step -= (members @ step / sizes) @ members  # keeps the sums exact
@@ -69,4 +70,5 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
     beta = np.where(beta - point.lower <= slack, point.lower, beta)
     beta = np.where(point.upper - beta <= slack, point.upper, beta)
     step = beta - point.beta
-    return (beta if score @ step >= step @ K @ step / 2 else point.beta), count
+    gain = score @ step - step @ K @ step / 2
+    return (beta if gain >= -slack @ abs(score) else point.beta), count

@@ -35,6 +35,8 @@ class Problem:
     totals: tuple[float, ...] = (0.0,)
     unit: float | None = 1.0
     """What violations are measured in. None for half the distance between two groups' offsets."""
+    floor: float = 0.0
+    """An objective smaller than this is as good as zero, and no measure for the gap."""
 
     @classmethod
     def between(
@@ -49,8 +51,12 @@ class Problem:
         group = np.zeros(len(p), np.int8) if group is None else group.astype(np.int8)
         return cls(p, np.minimum(reach, 0), np.maximum(reach, 0), group, totals, unit)
 
-    def point(self, gram: Gram, beta: Array) -> "Point":
-        score = -self.p - gram.times(beta)
+    def point(self, gram: Gram, beta: Array, near: "Solution | None" = None) -> "Point":
+        score = (
+            -self.p - gram.times(beta)
+            if near is None
+            else near.score - gram.times(beta - near.beta)
+        )
         return Point(beta, score, self.lower, self.upper, self.group, len(self.totals))
 
 
@@ -161,7 +167,7 @@ class Solution:
     def shortfall(self, settings: Settings) -> float:
         """At most 1 if the solution has converged."""
         gap = 0.0 if settings.draft else self.gap / GAP_PER_TOL
-        return max(self.violation, gap) / settings.tol
+        return math.inf if math.isnan(self.violation) else max(self.violation, gap) / settings.tol
 
 
 def half_distance(offsets: Array) -> float:
@@ -194,7 +200,7 @@ def certify(
         objective,
         squared_norm,
         survey.violation / unit if unit > 0 else math.inf,
-        gap and gap / max(abs(objective), abs(objective + gap)),
+        gap and gap / max(abs(objective), abs(objective + gap), problem.floor),
         unit,
         *((source.solver, source.iterations) if source else ("", 0)),
     )
@@ -202,11 +208,11 @@ def certify(
 
 def make_feasible(problem: Problem, guess: Array) -> Array:
     """A feasible β near the guess. Few variables move, and those inside the box move first."""
-    beta = np.clip(guess, problem.lower, problem.upper)
+    beta = np.minimum(np.maximum(guess, problem.lower), problem.upper)
+    noise = 1e-15 * abs(beta).sum()
     for g, total in enumerate(problem.totals):
         members = problem.group == g
         missing = total - beta[members].sum()
-        noise = 1e-15 * abs(beta).sum()
         if abs(missing) <= noise:
             continue
         ends = problem.upper if missing > 0 else problem.lower

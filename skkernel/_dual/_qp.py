@@ -58,6 +58,9 @@ def _interior_point(
     A = (problem.group == np.arange(len(problem.totals))[:, None]).astype(float)
     q -= (A @ q / A.sum(axis=1)) @ A
     h = np.concatenate([origin - lower, upper - origin])
+    # The same constraints, as the sum of all and of the first group. If two groups are twins, a
+    # step can trade between them at no cost, and this confines that near-singularity to one row.
+    sums = A.cumsum(axis=0)
     history: list[Array] = []
 
     def P(x: Any, y: Any, alpha: float = 1.0, beta: float = 0.0) -> None:
@@ -74,14 +77,14 @@ def _interior_point(
         history[:] = [*history[-1:], root]
         weight = root * root
         solve = hessian.solver(weight[:n] + weight[n:])
-        across = np.array([solve(row) for row in A])
-        schur = np.linalg.inv(across @ A.T)
+        across = np.array([solve(row) for row in sums])
+        schur = np.linalg.inv(across @ sums.T)
 
         def newton_step(x: Any, y: Any, z: Any) -> None:
             x, y, z = _view(x), _view(y), _view(z)
             pull = weight * z
             step = solve(x + pull[n:] - pull[:n])
-            y[:] = schur @ (A @ step - y)
+            y[:] = schur @ (sums @ step - y)
             x[:] = step - y @ across
             z[:n] += x
             z[n:] -= x
@@ -109,7 +112,7 @@ def _interior_point(
     try:
         with np.errstate(all="ignore"):
             result = solvers.qp(
-                P, matrix(q), G, matrix(h), matrix(A), zeros,
+                P, matrix(q), G, matrix(h), matrix(sums), zeros,
                 kktsolver=kktsolver, initvals=start, options=options,
             )  # fmt: skip
     except (ArithmeticError, ValueError):  # its scaling broke down: the finish must do it all
@@ -119,7 +122,8 @@ def _interior_point(
     if history:
         # At a bound that holds, multiplier / slack grows from step to step; elsewhere it falls.
         slack, z = _view(result["s"]), _view(result["z"])
-        holds = (z > 4 * slack * history[0] ** 2) & (slack < 0.01 * abs(beta).max())
+        growing = z > 4 * slack * history[0] ** 2
+        holds = slack < np.where(growing, 1e-2, 1e-8) * abs(beta).max()
         beta = np.where(holds[:n], lower, np.where(holds[n:], upper, beta))
     return make_feasible(problem, beta), result["iterations"]
 

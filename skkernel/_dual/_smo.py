@@ -14,25 +14,42 @@ from skkernel._gram import Gram
 ATTEMPTS = 3
 # Scores are recomputed if they lie within this many estimated errors of mattering.
 SAFETY = 8
+# With a tiny C, decision values may span less than tol, and any feasible ranking would pass. So the
+# violation is also brought under this many times tol, relative to that span.
+RESOLUTION = 2
 
 
 def solve_smo(
-    gram: Gram, problem: Problem, settings: Settings, beta: Array, budget: float = math.inf
+    gram: Gram,
+    problem: Problem,
+    settings: Settings,
+    beta: Array,
+    near: Solution | None = None,
+    budget: float = math.inf,
 ) -> Solution:
-    """Solve from the feasible `beta`, within a budget of estimated nanoseconds."""
+    """Solve from the feasible `beta`, within a budget of estimated nanoseconds.
+
+    The scores of a solution `near` it, for the same K and p, need only be updated.
+    """
     working = gram.working(settings.memory / 2, exact=settings.tol < 1e-5)
-    descent = Descent(settings, working.diagonal, budget)
-    point = problem.point(working, beta.copy())
+    descent = Descent(settings, working, budget)
+    point = problem.point(working, beta.copy(), near)
     if not any(problem.totals) and beta.any():
         _stretch(problem, point)
     tol, failures, error, last = 0.97 * settings.tol, 0, 0.0, math.inf
     while True:
         reached = descent.run(working, point, tol * (problem.unit or 1), True, problem.unit is None)
+        products = point.score + problem.p
+        if (fine := tol * RESOLUTION * (products.max() - products.min())) < tol * (
+            problem.unit or 0
+        ):
+            descent.run(working, point, max(fine, tol * problem.unit / 1000))
         solution = certify(problem, point.beta, point.score)
         # The scores are brought up to float64 when the solver has nothing else left to do.
         if solution.shortfall(settings) <= 1 or not reached:
             noise = working.rounding * descent.largest * math.sqrt(point.beta @ point.beta)
-            if noise > (1 if settings.draft else 1e-7) * settings.tol * solution.unit:
+            allowed = settings.tol * solution.unit * (1 if settings.draft else 1e-7)
+            if noise > allowed or not (settings.draft or working.dtype == gram.dtype):
                 error = _refresh(gram, working, problem, point, solution, error)
                 solution = certify(problem, point.beta, point.score)
         shortfall = solution.shortfall(settings)
@@ -75,13 +92,15 @@ def _refresh(
     norms = abs(working.diagonal)
     norms = np.sqrt(np.maximum(norms, norms.mean() or 1))
     weighted = point.beta * norms
-    error = max(error, working.rounding * math.sqrt(weighted @ weighted) / SAFETY)
+    size = math.sqrt(weighted @ weighted)
+    error = max(error, working.rounding * size / SAFETY)
     survey = Survey(point)
     slack = -np.maximum(survey.rise, survey.fall) - survey.violation
+    slack -= 100 * np.finfo(working.dtype).eps * abs(point.score)  # the compiled loop rounds too
     done = np.zeros(len(slack), bool)
     while True:
         doubtful = slack <= SAFETY * error * norms
-        if error * math.sqrt(weighted @ weighted) > 1e-6 * abs(solution.objective):
+        if error * size > 1e-6 * abs(solution.objective):
             doubtful |= point.beta != 0  # these make up the objective
         rows = (doubtful & ~done).nonzero()[0]
         if not len(rows):

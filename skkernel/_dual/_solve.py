@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from skkernel._data import Array
+from skkernel._dual._cholesky import EPSILON
 from skkernel._dual._hessian import Dense, IndefiniteError, LowRank
 from skkernel._dual._problem import (
     Problem,
@@ -22,12 +23,20 @@ from skkernel._gram import Gram
 # A multiplier times its diagonal entry above this drowns the scores in float64's rounding.
 # Wider bounds, infinite ones too, are drawn in to it.
 REPRESENTABLE = 1e14
+ROUNDING = 8 * EPSILON
 # A low-rank QP beats SMO from this many rows for each squared column of the factor.
 LOW_RANK_ROWS = 1000, 2.0
 
 
-def solve(gram: Gram, problem: Problem, settings: Settings, guess: Array | None = None) -> Solution:
-    """The best solution that the solver finds, from a guess of β. Check its `shortfall`."""
+def solve(
+    gram: Gram, problem: Problem, settings: Settings, guess: Array | Solution | None = None
+) -> Solution:
+    """The best solution that the solver finds. Check its `shortfall`.
+
+    `guess` is any β to start from, or a solution for the same K and p and another box.
+    """
+    near = guess if isinstance(guess, Solution) and settings.draft else None
+    guess = guess.beta if isinstance(guess, Solution) else guess
     bounded = _representable(gram, problem)
     hard = bounded is not problem and math.isinf(problem.upper.max())
     if hard:
@@ -35,9 +44,16 @@ def solve(gram: Gram, problem: Problem, settings: Settings, guess: Array | None 
     beta = np.zeros(len(gram))
     if guess is not None or any(problem.totals):
         beta = make_feasible(bounded, beta if guess is None else guess)
-    solution = _run(gram, bounded, settings, beta)
+    solution = _run(gram, bounded, settings, beta, near)
+    # A violation below the rounding error of the scores proves nothing.
+    noise = ROUNDING * gram.sizes[1] * math.sqrt(solution.beta @ solution.beta)
     if bounded is not problem:
         solution = _recertified(problem, solution, 1)
+    if noise > settings.tol * solution.unit > 0:
+        norms = np.sqrt(abs(gram.diagonal))
+        free = (problem.lower < solution.beta) & (solution.beta < problem.upper)
+        noise = ROUNDING * norms[free].max(initial=0) * np.linalg.norm(solution.beta * norms)
+        solution.violation = max(solution.violation, noise / solution.unit)
     if (
         hard
         and solution.violation > max(settings.tol, 1e-3)
@@ -58,16 +74,18 @@ def solve(gram: Gram, problem: Problem, settings: Settings, guess: Array | None 
     return solution
 
 
-def _run(gram: Gram, problem: Problem, settings: Settings, beta: Array) -> Solution:
+def _run(
+    gram: Gram, problem: Problem, settings: Settings, beta: Array, near: Solution | None
+) -> Solution:
     if settings.solver == "cvxopt":
         return solve_qp(gram, problem, settings, beta)
     if settings.solver == "smo" or math.isfinite(settings.max_iter):
-        return solve_smo(gram, problem, settings, beta)
+        return solve_smo(gram, problem, settings, beta, near)
 
     # SMO may work for as long as the QP would take, so the wrong choice at most doubles the time.
     budget, solutions = _qp_cost(gram, settings), []
     if not (math.isfinite(budget) and (settings.prefer_qp or _low_rank(gram))):
-        solutions.append(solve_smo(gram, problem, settings, beta, budget))
+        solutions.append(solve_smo(gram, problem, settings, beta, near, budget))
         if solutions[-1].violation <= settings.tol and solutions[-1].shortfall(settings) <= 1:
             return solutions[-1]
     if math.isfinite(budget):
@@ -97,11 +115,11 @@ def _low_rank(gram: Gram) -> bool:
 
 
 def _representable(gram: Gram, problem: Problem) -> Problem:
-    size, scale = abs(gram.diagonal), REPRESENTABLE * abs(problem.p).max()
+    (typical, largest), scale = gram.sizes, REPRESENTABLE * abs(problem.p).max()
     widest = max(problem.upper.max(), -problem.lower.min())
-    if any(problem.totals) or not scale or widest < scale / max(size.max(), 1e-100):
+    if any(problem.totals) or not scale or widest < scale / max(largest, 1e-100):
         return problem
-    limit = scale / np.maximum(size, np.median(size) or size.max() or 1)
+    limit = scale / np.maximum(abs(gram.diagonal), typical or largest or 1)
     return replace(
         problem, lower=np.maximum(problem.lower, -limit), upper=np.minimum(problem.upper, limit)
     )

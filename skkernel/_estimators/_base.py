@@ -21,6 +21,7 @@ from skkernel._estimators._saving import Estimator
 from skkernel._estimators._training import TrainingSet, as_weights
 from skkernel._gram import Expansion, Gram, Workers, mapped
 from skkernel.kernels import Linear
+from skkernel.kernels._arrays import SparseRows
 
 # Up to this many rows and machines, "auto" starts with cvxopt: exact, and nothing to compile.
 SMALL_ROWS, SMALL_MACHINES = 200, 10
@@ -137,7 +138,8 @@ class DualModel(Estimator):
 
     def _gram(self, data: TrainingSet, workers: Workers) -> Gram:
         if not _kernel.is_precomputed(self._kernel_):
-            return _kernel.gram_of(self.kernel_, data.distinct, self._origin_, workers)
+            largest = getattr(self, "C", 1.0)
+            return _kernel.gram_of(self.kernel_, data.distinct, self._origin_, workers, largest)
         gram = _kernel.stored(data.X, workers)
         return gram if len(data.rows) == len(gram) else gram.subset(data.rows)
 
@@ -263,9 +265,7 @@ class DualModel(Estimator):
 
     def _know(self, X: Data, K: Array) -> None:
         """Take note of the kernel between the training rows and those of this very X."""
-        coef = self._coefficients()
-        spread = coef.data, self.support_[coef.indices], coef.indptr
-        self._derived_["known"] = X, sparse.csr_array(spread, shape=(coef.shape[0], len(K))) @ K
+        self._derived_["known"] = X, SparseRows.of(self._coefficients()).times(self.support_, K)
 
     def _evaluate(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """finish(f) for the decision values f, of shape (machines, samples)."""

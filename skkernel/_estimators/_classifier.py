@@ -17,18 +17,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from skkernel._checks import BOOLEAN, NON_NEGATIVE, Allowed, check
 from skkernel._data import Array, Data
-from skkernel._dual import Settings
+from skkernel._dual import Settings, Solution
 from skkernel._estimators import _probability
 from skkernel._estimators._base import DualModel, Machine
 from skkernel._estimators._distribute import distribute
 from skkernel._estimators._progress import Report
 from skkernel._estimators._training import TrainingSet, as_targets
-from skkernel._gram import Gram, Workers
+from skkernel._gram import Gram, Stored, Workers
 
 # This many pairs can always run side by side, each with its share of the cache.
 SIDE_BY_SIDE = 4
 # Threads only wait for one another on pairs whose Gram matrix takes fewer nanoseconds than this.
-WORTH_A_THREAD = 200_000
+WORTH_A_THREAD = 300_000
+# Classes of up to this many samples share one matrix if an entry takes more nanoseconds than this.
+SMALL_CLASS, SHARED_COST = 400, 2.0
 
 
 @dataclass(slots=True)
@@ -64,7 +66,7 @@ class DualClassifier(ClassifierMixin, DualModel):
     random_state: Any
     n_jobs: int | None
 
-    def _binary(self, pair: Pair, settings: Settings, guess: Array | None) -> Machine:
+    def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
         raise NotImplementedError
 
     # ---- Labels and weights
@@ -129,7 +131,12 @@ class DualClassifier(ClassifierMixin, DualModel):
         report: Report,
     ) -> list[Machine]:
         settings = self._settings(data)
-        memory, jobs, cost = self._share(gram, data, settings.memory, 1 if folds is None else 4)
+        if len(numbers) > 1 and self._worth_storing(gram, data, settings.memory / 2):
+            gram, settings.memory = (
+                Stored(gram.block(np.arange(len(gram))), gram.workers),
+                settings.memory / 2,
+            )
+        memory, jobs, cost = self._share(gram, data, settings.memory)
 
         def train(number: int) -> Machine:
             pair = self._pair(gram, data, number)
@@ -141,16 +148,21 @@ class DualClassifier(ClassifierMixin, DualModel):
 
         return gram.workers.map(train, numbers, cost, jobs=jobs)
 
+    def _worth_storing(self, gram: Gram, data: TrainingSet, memory: float) -> bool:
+        """Small pairs each compute their whole matrix, so costly entries are better shared."""
+        small = np.bincount(data.y).max() <= SMALL_CLASS and 8 * len(gram) ** 2 <= memory
+        return small and gram.cost > SHARED_COST
+
     def _share(
-        self, gram: Gram, data: TrainingSet, memory: float, solves: int
+        self, gram: Gram, data: TrainingSet, memory: float, models: int = 1
     ) -> tuple[float, int, float]:
         """The bytes for one pair, how many pairs may run at once, and their cost in nanoseconds.
 
         None of these depends on the number of threads, so neither does the model.
         """
         count, largest = self._count_machines(), sum(np.sort(np.bincount(data.y))[-2:].tolist())
-        each = memory / min(count, SIDE_BY_SIDE) if self.solver != "cvxopt" else memory
-        work = largest**2 * gram.cost * solves
+        each = memory / min(count * models, SIDE_BY_SIDE) if self.solver != "cvxopt" else memory
+        work = largest**2 * max(gram.cost, 0.5)
         return (
             each,
             int(memory / min(each, 64 * largest**2)),
@@ -169,7 +181,7 @@ class DualClassifier(ClassifierMixin, DualModel):
         return Pair(variables, gram, sign, data.weight[variables], self.class_weight_[y])
 
     def _train_pair(
-        self, pair: Pair, settings: Settings, guess: Array | None, folds: Array | None
+        self, pair: Pair, settings: Settings, guess: Array | Solution | None, folds: Array | None
     ) -> Machine:
         machine = self._binary(pair, settings, guess)
         machine.variables = pair.variables
@@ -192,9 +204,7 @@ class DualClassifier(ClassifierMixin, DualModel):
                 weight = pair.weight * ~out
                 # Each class keeps its total weight, so that C and nu mean what they do in the whole.
                 weight *= (np.bincount(side, pair.weight) / np.bincount(side, weight))[side]
-                machine = self._binary(
-                    replace(pair, weight=weight), settings, whole.solution.beta * ~out
-                )
+                machine = self._binary(replace(pair, weight=weight), settings, whole.solution)
                 whole.values[out] = machine.values[out]
 
     def _adopt(self, data: TrainingSet, machines: Sequence[Machine], draft: bool = False) -> None:

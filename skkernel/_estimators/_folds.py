@@ -18,11 +18,12 @@ from skkernel._estimators import _kernel
 from skkernel._estimators._base import Machine
 from skkernel._estimators._svc import DualSVC
 from skkernel._estimators._training import TrainingSet
-from skkernel._gram import Gram, Matrices, Stored, View, Workers, is_explicit
+from skkernel._gram import Gram, Matrices, View, Workers, is_explicit, spans
 from skkernel.kernels._arrays import gather
 
 # Shares of cache_size: the kernel's matrix, and the statistics behind it. Solvers get the rest.
 MATRIX_SHARE, STATISTICS_SHARE = 0.3, 0.3
+FOLDS_AT_ONCE = 8  # enough to keep the threads busy; each holds a copy of its samples
 
 Task = tuple[int, int]  # a setting of the kernel, and a fold
 
@@ -84,8 +85,9 @@ class Runner:
         self.matrices = None
         precomputed = _kernel.is_precomputed(search.template.kernel)
         if not precomputed and 8 * len(search.y) ** 2 <= MATRIX_SHARE * self.memory:
-            self.matrices = Matrices(search.X, STATISTICS_SHARE * self.memory, workers)
-            self.memory *= 1 - MATRIX_SHARE - STATISTICS_SHARE
+            order = np.argsort(search.y, kind="stable")  # a pair of classes then reads two strips
+            self.positions = np.argsort(order)
+            self.matrices = Matrices(take(search.X, order), STATISTICS_SHARE * self.memory, workers)
 
     def evaluate(self, params: dict[str, Any], numbers: list[int]) -> Iterator[list[Outcome]]:
         paths = [Path(self.search.Cs) for _ in numbers]
@@ -99,27 +101,29 @@ class Runner:
             same, whole = list(group), None
             with same[0].step():
                 whole = None if kernel is None else self._whole(same[0])
-            for batch in [same] if whole is not None else [[path] for path in same]:
-                self._solve(batch, whole)
-                for path in batch:
+            for span in spans(len(same), FOLDS_AT_ONCE):
+                self._solve(same[span], whole)
+                for path in same[span]:
                     yield path.score(whole)
 
-    def _whole(self, path: "Path") -> Stored | None:
+    def _whole(self, path: "Path") -> View | None:
         """The Gram matrix of all rows, if it is worth storing and every row is fit for it."""
         kernel, X = path.model.kernel_, self.search.X
         try:
             if _kernel.is_precomputed(kernel):
-                return _kernel.stored(X, self.workers)
+                return View(_kernel.stored(X, self.workers), np.arange(len(X)))
             if self.matrices is not None and not is_explicit(kernel, X):
-                return _kernel.checked(self.matrices.of(kernel))
+                matrix = self.matrices.of(kernel, path.model.C)
+                return None if matrix is None else View(_kernel.checked(matrix), self.positions)
         except ValueError:
             pass  # each fold then meets the fault in its own rows, or does not
         return None
 
-    def _solve(self, paths: list["Path"], whole: Stored | None) -> None:
+    def _solve(self, paths: list["Path"], whole: View | None) -> None:
+        memory = self.memory - (self.matrices.nbytes if self.matrices else 0)
         for path in paths:
             with path.step():
-                path.attach(whole, self.workers, self.memory / (1 if whole is None else 2))
+                path.attach(whole, self.workers, memory, len(paths))
         paths = [path for path in paths if path.gram is not None]
         if paths:
             work = [(path, pair) for path in paths for pair in range(path.model._count_machines())]
@@ -160,15 +164,18 @@ class Path:
             with self.step(self.outcomes[number]):
                 check("C", C, DualSVC._allowed["C"])
                 self.models[number] = self.model._copy(C=C)
+                self.model.C = max(self.model.C, C)  # sets the accuracy of the kernel
 
-    def attach(self, whole: Stored | None, workers: Workers, memory: float) -> None:
+    def attach(self, whole: View | None, workers: Workers, memory: float, paths: int) -> None:
         if self.kernel is None:
             return
         data, model = self.fold.data, self.model
         gram = (
-            model._gram(data, workers) if whole is None else View(whole, self.fold.train[data.rows])
+            model._gram(data, workers)
+            if whole is None
+            else whole.subset(self.fold.train[data.rows])
         )
-        memory, self.jobs, self.cost = model._share(gram, data, memory, len(self.Cs))
+        memory, self.jobs, self.cost = model._share(gram, data, memory, paths)
         self.settings: Settings = replace(
             model._settings(data), memory=memory, prefer_qp=False, draft=True
         )
@@ -179,15 +186,21 @@ class Path:
     def solve(self, pair: int) -> None:
         """Solve one pair of classes for each C, starting from the solution for the next smaller."""
         assert self.gram is not None
-        task, guess = self.model._pair(self.gram, self.fold.data, pair), None
+        task, last = self.model._pair(self.gram, self.fold.data, pair), None
+        if self.model._count_machines() == 1:
+            self.gram = None  # its cache goes with the task
         for number in sorted(self.models, key=self.Cs.__getitem__):
             with self.step(self.outcomes[number]):
-                machine = self.models[number]._train_pair(
-                    task, self.settings, guess, self.inner_folds
-                )
-                self.machines[number, pair], guess = machine, machine.beta
+                # Once no multiplier reaches C, a larger C changes nothing.
+                settled = last and (abs(last.beta) < last.bound * task.weight).all()
+                if not settled or self.model.probability:
+                    guess = last and last.solution
+                    last = self.models[number]._train_pair(
+                        task, self.settings, guess, self.inner_folds
+                    )
+                self.machines[number, pair] = last
 
-    def score(self, whole: Stored | None) -> list[Outcome]:
+    def score(self, whole: View | None) -> list[Outcome]:
         self.gram = None
         if all(outcome.error for outcome in self.outcomes):
             return self.outcomes
@@ -196,7 +209,10 @@ class Path:
         columns = (
             {}
             if whole is None
-            else {name: gather(whole.matrix, fold.train, rows) for name, rows in fold.rows.items()}
+            else {
+                name: gather(whole.source.matrix, whole.index[fold.train], whole.index[rows])
+                for name, rows in fold.rows.items()
+            }
         )
         for number, outcome in enumerate(self.outcomes):
             if outcome.error:

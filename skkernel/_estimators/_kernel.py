@@ -102,12 +102,14 @@ def origin_of(kernel: Any, X: Data) -> Array | None:
     return origin if origin.any() else None
 
 
-def gram_of(kernel: Any, X: Data, origin: Array | None, workers: Workers) -> Gram:
-    """The Gram matrix of all rows of X."""
+def gram_of(
+    kernel: Any, X: Data, origin: Array | None, workers: Workers, largest: float = 1.0
+) -> Gram:
+    """The Gram matrix of all rows of X, accurate enough for coefficients up to `largest`."""
     with np.errstate(over="ignore", invalid="ignore"):
         if is_explicit(kernel, X):
             return checked(Factored(mapped(kernel, X, origin), workers))
-        formula = Formula(kernel, X)
+        formula = Formula(kernel, X, largest=largest)
         return checked(Tiled(formula, formula.rows, workers))
 
 

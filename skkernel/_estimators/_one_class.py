@@ -79,8 +79,9 @@ class DualOneClassSVM(OutlierMixin, DualModel):
         order, guess = np.argsort(gram.dot(sample, weight[sample])), np.zeros(n)
         guess[order] = np.clip(total - (weight[order].cumsum() - weight[order]), 0, weight[order])
         # Scores are in proportion to the weights and to the kernel: tol must not outgrow them.
-        unit = min(1.0, total * abs(gram.diagonal).mean()) or 1.0
-        problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=unit)
+        scale = total * abs(gram.diagonal).mean()
+        problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=min(1.0, scale) or 1.0)
+        problem.floor = 1e-7 * total * scale  # the optimum is 0 if the data surrounds the origin
         solution = solve(gram, problem, settings, guess)
         return Machine(solution.beta, 1.0, solution.offsets[0], solution)
 

@@ -181,7 +181,8 @@ class DualSVCCV(ClassifierMixin, Estimator):
         kernels = list(
             ParameterGrid([{k: v for k, v in grid.items() if k != "C"} for grid in grids])
         )
-        scorer = partial(_score, check_scoring(template, self.scoring))
+        plain = self.scoring is None or self.scoring == "accuracy"
+        scorer = _accuracy if plain else partial(_score, check_scoring(template, self.scoring))
         search = Search(
             template,
             data.X,
@@ -319,6 +320,11 @@ class DualSVCCV(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = self._template().__sklearn_tags__().input_tags
         return tags
+
+
+def _accuracy(model: DualSVC, X: Data, y: Array, weight: Array | None) -> float:
+    """scikit-learn's scorer spends longer on checking the labels than a small fit takes."""
+    return float(np.average(model.predict(X) == y, weights=weight))
 
 
 def _score(scorer: Callable[..., Any], model: DualSVC, X: Data, y: Array, weight: Any) -> Any:

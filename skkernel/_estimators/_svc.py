@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skkernel._checks import BOOLEAN, Allowed, Interval
 from skkernel._data import Array, Data
-from skkernel._dual import Problem, Settings, UnboundedError, solve
+from skkernel._dual import Problem, Settings, Solution, UnboundedError, solve
 from skkernel._estimators._base import Machine
 from skkernel._estimators._classifier import DualClassifier, Pair
 from skkernel._estimators._docs import document
@@ -86,7 +86,7 @@ class DualSVC(DualClassifier):
     C: float
     warm_start: bool
 
-    def _binary(self, pair: Pair, settings: Settings, guess: Array | None) -> Machine:
+    def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
         gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
         bound = self.C * factor
         reach = sign * np.multiply(bound, weight, where=weight > 0, out=np.zeros(len(sign)))
@@ -181,7 +181,7 @@ class DualNuSVC(DualClassifier):
             )
         return data
 
-    def _binary(self, pair: Pair, settings: Settings, guess: Array | None) -> Machine:
+    def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
         gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
         factor = factor / factor.min()  # class weights widen the box of the heavier class
         reach, half = sign * weight * factor, self.nu * weight.sum() / 2
@@ -189,7 +189,8 @@ class DualNuSVC(DualClassifier):
         solution = solve(gram, problem, settings, guess)
         # The solution is scaled so that the margin lies at ±1.
         unit = solution.unit
-        if not unit > 1e-13 * half * np.median(abs(gram.diagonal)):
+        unresolved = solution.violation > 1 and solution.iterations < settings.max_iter
+        if unresolved or not unit > 1e-13 * half * np.median(abs(gram.diagonal)):
             raise ValueError(
                 f"With nu={self.nu}, no margin is left: the classes overlap by more than that share"
                 " (or max_iter stopped the solver too soon). Raise nu, or use a richer kernel."

@@ -35,6 +35,12 @@ class Gram(ABC):
     def diagonal(self) -> Array:
         return self._diagonal()
 
+    @cached_property
+    def sizes(self) -> tuple[float, float]:
+        """The median and the largest magnitude on the diagonal."""
+        ordered = np.sort(abs(self.diagonal))
+        return float(ordered[len(ordered) // 2]), float(ordered[-1])
+
     @abstractmethod
     def _diagonal(self) -> Array: ...
 

@@ -58,7 +58,7 @@ class Expansion:
         elif origin is not None or is_explicit(kernel, support):
             self._collapse(kernel, support, coef, origin)
         else:
-            self._tile(Formula(kernel, support), coef)
+            self._tile(Formula(kernel, support, largest=abs(coef.data).max(initial=1)), coef)
         self.batch = max(1, min(self.batch, 4 * TILE_ENTRIES // self.outputs))
 
     def _collapse(self, kernel: Any, support: Data, coef: Data, origin: Array | None) -> None:

@@ -14,6 +14,8 @@ from skkernel.kernels._formula import Fitted, Formula
 
 # A statistic that takes fewer nanoseconds than this is recomputed faster than it is read back.
 KEEP_COST = 0.4
+# So is a kernel that takes fewer than this, once its matrix outgrows the processor's cache.
+READ_COST, CACHED_BYTES = 0.7, 2**25
 
 
 class Matrices:
@@ -26,15 +28,23 @@ class Matrices:
     def __init__(self, X: Data, memory: float, workers: Workers) -> None:
         n = X.shape[0]
         self.X, self.workers, self.room = X, workers, int(memory // (8 * n * n))
-        self.matrix = np.empty((n, n))
+        self.matrix = np.empty((0, 0))
         self.fitted: Fitted = {}
         self.kept: dict[Hashable, Array] = {}
 
-    def of(self, kernel: Any) -> Stored:
+    @property
+    def nbytes(self) -> int:
+        return self.matrix.nbytes * (1 + len(self.kept))
+
+    def of(self, kernel: Any, largest: float = 1.0) -> Stored | None:
+        """The kernel's matrix; None if computing an entry again is quicker than reading it."""
         with np.errstate(over="ignore", invalid="ignore"):
-            formula = Formula(kernel, self.X, self.fitted)
-        keys, K, n = list(formula.sources), self.matrix, len(self.matrix)
+            formula = Formula(kernel, self.X, self.fitted, largest)
+        keys, n = list(formula.sources), len(formula.rows)
         self.fitted = {key: self.fitted[key] for key in keys}
+        if formula.cost < READ_COST and 8 * n * n > CACHED_BYTES:
+            return None
+        K = self.matrix = self.matrix if len(self.matrix) else np.empty((n, n))
         known = self.kept = {key: self.kept[key] for key in keys if key in self.kept}
         pairs = zip(keys, formula.statistics, strict=True)
         costly = [

@@ -20,6 +20,8 @@ Fitted = dict[Hashable, tuple[Statistic, Embedded]]
 
 # A larger relative error of float64 kernel values is worth a slower, careful statistic.
 MAX_ERROR = 1e-11
+# So is a larger error of a kernel value times its coefficient.
+MAX_TERM_ERROR = 1e-8
 EPSILONS = np.array([0, np.finfo(np.float64).eps, np.finfo(np.float32).eps])
 
 
@@ -52,9 +54,13 @@ class Formula:
     opaque : whether some part is only called, and so is not known to be symmetric.
 
     Formulas on the same X that are given the same `fitted` dictionary share their statistics.
+    `largest` is the largest coefficient that kernel values will be multiplied by.
     """
 
-    def __init__(self, kernel: Any, X: Data, fitted: Fitted | None = None) -> None:
+    def __init__(
+        self, kernel: Any, X: Data, fitted: Fitted | None = None, largest: float = 1.0
+    ) -> None:
+        self.max_error = min(MAX_ERROR, MAX_TERM_ERROR / largest)
         self.fitted = {} if fitted is None else fitted
         self.sources: dict[Hashable, tuple[Statistic, Callable[[Data], Data]]] = {}
         self.readers: dict[Hashable, int] = {}
@@ -140,7 +146,7 @@ class Scope:
             formula.fitted[key] = statistic, statistic.fit(self.X)
         statistic = formula.fitted[key][0]
         double, single = _rounding(statistic, profile)
-        if not double <= MAX_ERROR and (careful := statistic.careful()):
+        if not double <= formula.max_error and (careful := statistic.careful()):
             return self.profile(careful, profile)
         formula.rounding += single
         formula.sources.setdefault(key, (statistic, self.select))

@@ -87,8 +87,9 @@ class Dot(Statistic):
         """Change to sparse products if that is cheaper, given the share of rows with each feature."""
         # Common features go in the table. A few rare ones are not worth a second pass.
         common = (share * self.INDEX > self.TABLE) | (self.width <= 512)
-        cost = 0.25 + share @ np.where(common, self.TABLE, self.INDEX * share + 0.005)
-        if cost < self.cost:
+        table = self.TABLE * (1 if common.sum() <= 300 else 2)  # a large one leaves the cache
+        cost = 0.25 + share @ np.where(common, table, self.INDEX * share + 0.005)
+        if cost < 0.75 * self.cost:  # packing sparse rows costs more too
             self.sparse, self.cost = True, cost
             common = np.append(common, np.ones(self.extra, bool))
             self.slot = np.where(common, common.cumsum() - 1, -1).astype(np.int32)
