@@ -1,0 +1,107 @@
+"""What a measurement records, what it is held against, and its JSON file."""
+
+import json
+import os
+import platform
+import re
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+import joblib
+
+OURS = "skkernel"
+LIBRARIES = OURS, "scikit-learn", "scikit-learn-intelex", "strkernels", "numpy", "numba", "cvxopt"
+
+# For each group of rows: what it is, and the least geometric mean and least minimum of its ratios.
+TARGETS = {
+    "dense": ("fit, binary and multiclass", 6, 2),
+    "sparse": ("fit, sparse and dot", 4, 2),
+    "small": ("fit, small", 2, 1),
+    "others": ("fit, regression, one-class and nu", 4, 2),
+    "batch": ("`predict` and `decision_function` on a batch", 3, 1.5),
+    "row": ("`predict` on one row, against LIBSVM", 1, 0.7),
+    "composite": ("composite kernel, fit and predict, against LIBSVM", 10, None),
+    "probability": ("fit with `probability=True`, against LIBSVM", 10, None),
+    "search": ("`DualSVCCV`", 10, 5),
+    "grid": ("`GridSearchCV(DualSVC())`", 2.5, None),
+    "qp": ('`solver="cvxopt"`, against the dense formulation', None, 5),
+    "kernels": ("other kernels on a large input, against LIBSVM", None, 2),
+    "threads": ("two threads against one", None, 1.6),
+}
+
+
+@dataclass
+class Row:
+    """One line of a table."""
+
+    table: str
+    name: str
+    seconds: dict = field(default_factory=dict)
+    """For each contender, its time or the reason why it has none."""
+    target: str | None = None
+    violations: dict = field(default_factory=dict)
+    tol: float | None = None
+    facts: dict = field(default_factory=dict)
+    """Further columns."""
+    error: str | None = None
+
+    @property
+    def ratio(self):
+        """The best peer's time over ours."""
+        peers = [s for name, s in self.seconds.items() if name != OURS and not isinstance(s, str)]
+        return min(peers) / self.seconds[OURS] if peers else None
+
+    @property
+    def failed(self):
+        return bool(self.error) or (
+            OURS in self.violations and not self.violations[OURS] <= self.tol
+        )
+
+
+def describe_setting(source):
+    """One paragraph on the processor, the libraries and the data."""
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    processor = model[1] if model else platform.processor() or platform.machine()
+    versions = ", ".join(f"{name} {_version(name)}" for name in LIBRARIES)
+    text = (
+        f"{processor}, {joblib.cpu_count()} cores. Python {platform.python_version()}, {versions}."
+    )
+    if not source.folder:
+        text += " **All data is generated**, in the shapes of the named sets."
+    if source.cap:
+        text += f" **Trial run** on at most {source.cap:,} rows."
+    for name in {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & os.environ.keys():
+        text += f" **{name} is set**, which can slow matrix products."
+    return text
+
+
+def _version(name):
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return "(checkout)" if name == OURS else "(not installed)"
+
+
+def save(path, suite, workload, setting, rows):
+    """Replace one workload's results in a file, and keep the rest."""
+    saved = json.loads(path.read_text()) if path.exists() else {}
+    saved.setdefault(suite, {})[workload] = {"setting": setting, "rows": list(map(asdict, rows))}
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_text(json.dumps(saved, indent=1, default=lambda number: number.item()))
+    draft.replace(path)
+
+
+def load(path):
+    """The rows of each suite, and the distinct settings that they were measured in."""
+    saved = json.loads(path.read_text())
+    suites = {
+        suite: [Row(**row) for entry in entries.values() for row in entry["rows"]]
+        for suite, entries in saved.items()
+    }
+    settings = {}
+    for suite, entries in saved.items():
+        for setting in dict.fromkeys(entry["setting"] for entry in entries.values()):
+            settings.setdefault(setting, []).append(suite)
+    return suites, settings

@@ -1,0 +1,17 @@
+"""A suite maps names to workloads. A workload is a function of (name, source) that yields rows."""
+
+from benchmarks.suites import kernels, published, scale, search, training, wide
+
+SUITES = {
+    "fit": training.FIT,
+    "composite": training.COMPOSITE,
+    "probability": training.PROBABILITY,
+    "search": search.SUITE,
+    "qp": training.QP,
+    "kernels": kernels.SUITE,
+    "scale": scale.SCALE,
+    "threads": training.THREADS,
+    "startup": scale.STARTUP,
+    "published": published.SUITE,
+    "wide": wide.SUITE,
+}
