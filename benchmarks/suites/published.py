@@ -13,7 +13,8 @@ RIGHT, OBJECTIVE = "test rows right", "dual objective"
 # Data, preparation, C, gamma, and each figure with what its rounding and the solver's tol allow.
 FIGURES = {
     "svmguide1-raw": ("svmguide1", "raw", 1, 1 / 4, {RIGHT: (2677, 0)}),
-    "svmguide1-scaled": ("svmguide1", "minmax", 1, 1 / 4, {RIGHT: (3846, 0)}),
+    # One test row has f = 0.0002, less than tol. At tol=1e-8, LIBSVM too gets it wrong.
+    "svmguide1-scaled": ("svmguide1", "minmax", 1, 1 / 4, {RIGHT: (3846, 1)}),
     "svmguide1-tuned": ("svmguide1", "minmax", 2, 2, {RIGHT: (3875, 0)}),
     "svmguide3-raw": ("svmguide3", "raw", 1, 1 / 21, {RIGHT: (1, 0)}),
     "svmguide3-scaled": ("svmguide3", "minmax", 1, 1 / 21, {RIGHT: (5, 0)}),
@@ -48,6 +49,7 @@ def published(name, source):
     }
     for figure, (value, allowance) in figures.items():
         facts = {"Figure": figure, "Published": str(value), OURS: f"{ours[figure]:.7g}"}
+        facts["Allowed difference"] = allowance
         facts["Agrees"] = bool(abs(ours[figure] - value) <= allowance)
         yield Row("Published figures", name, {}, None, {OURS: violation}, model.tol, facts)
 
