@@ -1,6 +1,7 @@
 """Fast kernel support vector machines for scikit-learn, with a proof of optimality."""
 
 from skkernel._estimators._feature_map import FeatureMap
+from skkernel._estimators._mkl import MultipleKernelSVC
 from skkernel._estimators._one_class import DualOneClassSVM
 from skkernel._estimators._search import DualSVCCV
 from skkernel._estimators._svc import DualNuSVC, DualSVC
@@ -14,6 +15,7 @@ __all__ = [
     "DualSVCCV",
     "DualSVR",
     "FeatureMap",
+    "MultipleKernelSVC",
 ]
 
 # Saved models then name the public path, and survive a move between private files.
