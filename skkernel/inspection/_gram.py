@@ -1,0 +1,151 @@
+"""A picture of a Gram matrix and of its spectrum."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from skkernel._checks import COUNT, check
+from skkernel._data import Array
+from skkernel._estimators import _kernel
+from skkernel._estimators._training import as_targets
+from skkernel._gram import Workers
+from skkernel.inspection._drawing import label_cells, legend, pyplot
+from skkernel.inspection._inputs import gram_of
+from skkernel.kernels._tree import freeze
+
+# Eigenvalues below this share of the largest are rounding errors, and are not drawn.
+NOISE = 1e-12
+
+
+class GramDisplay:
+    """A Gram matrix sorted by class, beside its eigenvalues. Make one with `from_kernel`.
+
+    Parameters
+    ----------
+    gram : ndarray of shape (n, n)
+        The matrix, with the samples of each class together.
+    eigenvalues : ndarray of shape (n,)
+        Its eigenvalues, largest first.
+    rows : ndarray of shape (n,)
+        The position in X of each of its samples.
+    labels : ndarray of shape (n,), default=None
+        The class of each.
+
+    Attributes
+    ----------
+    ax_, spectrum_ax_ : matplotlib Axes
+        The axes of the matrix and of the eigenvalues.
+    figure_ : matplotlib Figure
+    image_ : matplotlib AxesImage
+
+    Examples
+    --------
+    >>> from skkernel.inspection import GramDisplay
+    >>> from skkernel.kernels import Polynomial
+    >>> X, y = [[-1, -1], [-1, 1], [1, -1], [1, 1]], [-1, 1, 1, -1]
+    >>> GramDisplay.from_kernel(Polynomial(degree=2), X, y).eigenvalues.round(6)
+    array([12.,  8.,  8.,  8.])
+    """
+
+    def __init__(
+        self, *, gram: Array, eigenvalues: Array, rows: Array, labels: Array | None = None
+    ) -> None:
+        self.gram, self.eigenvalues, self.rows, self.labels = gram, eigenvalues, rows, labels
+
+    @classmethod
+    def from_kernel(
+        cls,
+        kernel: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        max_samples: int = 1000,
+        ax: Any = None,
+        spectrum_ax: Any = None,
+    ) -> Self:
+        """Compute a kernel's Gram matrix, and plot it.
+
+        Parameters
+        ----------
+        kernel : kernel object, callable or "precomputed"
+            The kernel, such as a fitted model's `kernel_`.
+        X : samples
+            Whatever the kernel reads.
+        y : array-like of shape (n_samples,), default=None
+            The classes to sort by.
+        max_samples : int, default=1000
+            Of more samples, this many are taken, evenly spaced in the sorted order.
+        ax, spectrum_ax : matplotlib Axes, default=None
+            As for `plot`.
+
+        Returns
+        -------
+        GramDisplay
+        """
+        pyplot()
+        check("max_samples", max_samples, COUNT)
+        if isinstance(kernel, type) or not callable(kernel):
+            check("kernel, unless it is a kernel object or a function,", kernel, ["precomputed"])
+        X = _kernel.as_input(kernel, X)
+        n = X.shape[0]
+        y = None if y is None else as_targets(cls, y, n)
+        rows = np.arange(n) if y is None else np.argsort(y, kind="stable")
+        rows = rows[np.linspace(0, n - 1, min(n, max_samples)).round().astype(int)]
+        with Workers() as workers:
+            K = gram_of(freeze(kernel, X), X, workers).block(rows)
+        labels = None if y is None else y[rows]
+        display = cls(gram=K, eigenvalues=np.linalg.eigvalsh(K)[::-1], rows=rows, labels=labels)
+        return display.plot(ax=ax, spectrum_ax=spectrum_ax)
+
+    def plot(self, ax: Any = None, *, spectrum_ax: Any = None) -> Self:
+        """Draw the matrix and the eigenvalues.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw the matrix. None makes a new figure.
+        spectrum_ax : matplotlib Axes, default=None
+            Where to draw the eigenvalues. None is to the right of the matrix.
+
+        Returns
+        -------
+        self
+        """
+        if ax is None:
+            figure = pyplot().figure(figsize=(9, 3.9), layout="constrained")
+            ax = figure.add_subplot(1, 1 + (spectrum_ax is None), 1)
+            spectrum_ax = spectrum_ax or figure.add_subplot(1, 2, 2)
+        elif spectrum_ax is None:
+            from mpl_toolkits.axes_grid1 import make_axes_locatable
+
+            spectrum_ax = make_axes_locatable(ax).append_axes("right", "100%", pad=1.3)
+        self.ax_, self.spectrum_ax_, self.figure_ = ax, spectrum_ax, ax.figure
+        self._draw_matrix(ax)
+        self._draw_spectrum(spectrum_ax)
+        return self
+
+    def _draw_matrix(self, ax: Any) -> None:
+        self.image_ = ax.imshow(self.gram, cmap="viridis")
+        ax.figure.colorbar(self.image_, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+        ax.set_title(f"Gram matrix of {len(self.gram)} samples")
+        if self.labels is None:
+            return
+        classes, starts, counts = np.unique(self.labels, return_index=True, return_counts=True)
+        for axis in ax.xaxis, ax.yaxis:
+            label_cells(axis, starts + (counts - 1) / 2, [str(label) for label in classes])
+        for edge in starts[starts > 0] - 0.5:
+            ax.axhline(edge, color="white", linewidth=0.8)
+            ax.axvline(edge, color="white", linewidth=0.8)
+
+    def _draw_spectrum(self, ax: Any) -> None:
+        values, entries = self.eigenvalues, []
+        rank, noise = np.arange(1, len(values) + 1), NOISE * abs(values).max()
+        for sign, colour, label in (1, "C0", "positive"), (-1, "C3", "negative"):
+            if (shown := sign * values > noise).any():
+                (line,) = ax.semilogy(rank[shown], sign * values[shown], ".", color=colour)
+                entries.append((line, label))
+        if values.min() < -noise:
+            legend(ax, entries)
+        ax.set(title="Spectrum", xlabel="rank", ylabel="|eigenvalue|")
+        ax.locator_params(axis="x", integer=True)
+        ax.grid(alpha=0.3)

@@ -1,0 +1,261 @@
+import io
+import sys
+import tracemalloc
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.datasets import make_blobs, make_moons
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from skkernel import DualNuSVC, DualSVC, DualSVCCV, DualSVR
+from skkernel.inspection import BoundaryDisplay, GramDisplay, SearchDisplay, radius_margin_bound
+from skkernel.kernels import Columns, Gaussian, Linear, Polynomial, Sigmoid, Spectrum
+
+XOR = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]), np.array([-1, 1, 1, -1])
+MOONS = make_moons(60, noise=0.3, random_state=0)
+BLOBS = make_blobs(80, centers=4, cluster_std=2, random_state=0)
+# Mathtext cannot parse the first, would set the second in italics, and legends drop the third.
+AWKWARD = np.array(["$x^$", "$5 to $10", "_x"])
+
+
+@pytest.fixture(autouse=True)
+def _headless():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def boundary(model, X, y, **options):
+    return BoundaryDisplay.from_estimator(model, X, y, grid_resolution=21, **options)
+
+
+def drawn_text(display):
+    """The SVG of a figure, in which text that was not parsed as mathematics appears whole."""
+    with plt.rc_context({"svg.fonttype": "none"}), io.StringIO() as file:
+        display.figure_.savefig(file, format="svg")
+        return file.getvalue()
+
+
+# ---- BoundaryDisplay
+
+
+def test_xor_boundary_and_margins():
+    display = boundary(DualSVC(C=np.inf, kernel=Polynomial()).fit(*XOR), *XOR)
+    f = -np.outer(display.grid[1], display.grid[0])
+    assert_allclose(display.leads, [-f, f], atol=1e-9)
+    assert_array_equal(display.regions[abs(f) > 1e-6], f[abs(f) > 1e-6] > 0)
+    assert_array_equal(display.free_.get_offsets(), XOR[0])
+    assert not len(display.bounded)
+    contours = [artist for artist in display.ax_.collections if hasattr(artist, "levels")]
+    margins = [contour.get_paths()[0].vertices for contour in contours if contour.levels == [1]]
+    assert_allclose(abs(np.vstack(margins).prod(axis=1)), 1)
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize("data", [MOONS, BLOBS])
+def test_free_and_bounded_with_weights(data, given):
+    X, y = data
+    weight = np.random.default_rng(0).choice([0, 0.3, 1, 4], len(y))
+    model = DualSVC(C=2, class_weight={0: 3}).fit(X, y, weight)
+    display = boundary(model, X, y, sample_weight=weight if given else None)
+    bound = (2 * weight * np.where(y == 0, 3, 1))[model.support_]
+    bounded = np.isclose(abs(model.dual_coef_).max(axis=0), bound)
+    assert 0 < bounded.sum() < len(bounded)
+    assert_array_equal(display.bounded, np.sort(model.support_[bounded]))
+    assert_array_equal(display.free, np.sort(model.support_[~bounded]))
+    assert_array_equal(display.bounded_.get_offsets(), X[display.bounded])
+
+
+def test_bounded_on_the_margin():
+    """The hard margin's α is 1/2, which is just what the first point's bound allows."""
+    X, y, weight = [[-1], [1]], [0, 1], [0.25, 1]
+    display = boundary(DualSVC(C=2, kernel="linear").fit(X, y, weight), X, y, sample_weight=weight)
+    assert (display.bounded.tolist(), display.free.tolist()) == ([0], [1])
+    assert_allclose(display.free_.get_offsets(), [[1, 1]])
+
+
+@pytest.mark.parametrize("model", [DualNuSVC(nu=0.4), SVC()])
+def test_other_classifiers(model):
+    display = boundary(model.fit(*MOONS), *MOONS)
+    alpha = abs(model.dual_coef_[0])
+    assert_array_equal(display.bounded, np.sort(model.support_[np.isclose(alpha, alpha.max())]))
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, sparse.csr_array])
+def test_through_a_search_of_pipelines(container):
+    X, y = BLOBS
+    pipeline = make_pipeline(StandardScaler(with_mean=False), DualSVC())
+    search = GridSearchCV(pipeline, {"dualsvc__C": [3]}, cv=2).fit(container(X), y)
+    _, ax = plt.subplots()
+    display = boundary(search, container(X), y, ax=ax)
+    mesh = np.column_stack([values.ravel() for values in np.meshgrid(*display.grid)])
+    assert_array_equal(display.regions.ravel(), search.predict(container(mesh)))
+    decided = display.leads.max(axis=0) > 0
+    assert decided.mean() > 0.9
+    assert_array_equal(display.leads.argmax(axis=0)[decided], display.regions[decided])
+    assert (display.ax_, display.figure_) == (ax, ax.figure)
+    assert search.best_estimator_[-1].decision_function_shape == "ovr"
+
+
+def test_boundary_keeps_text():
+    frame, y = pd.DataFrame(BLOBS[0], columns=["$a^$", "$b to $c"]), AWKWARD[BLOBS[1] % 3]
+    model = DualSVC(kernel=Columns(Gaussian(), ["$a^$"])).fit(frame, y)
+    svg = drawn_text(boundary(model, frame, y))
+    assert all(f">{text}<" in svg for text in [*AWKWARD, *frame.columns])
+
+
+def test_boundary_refusals():
+    X, y = MOONS
+    model = DualSVC().fit(X, y)
+    for other in (X[:30], y[:30]), (X + 1, y), (X, 1 - y):
+        with pytest.raises(ValueError, match="support_vectors=False"):
+            boundary(model, *other)
+    assert not len(boundary(model, X[:30], y[:30], support_vectors=False).free)
+    with pytest.raises(ValueError, match="one or two features"):
+        boundary(model, np.hstack([X, X]), y)
+    with pytest.raises(TypeError, match="classifier"):
+        boundary(DualSVR().fit(X, y), X, y)
+    with pytest.raises(NotFittedError):
+        boundary(DualSVC(), X, y)
+
+
+# ---- SearchDisplay
+
+
+def test_both_searches_give_the_same_map():
+    Cs, sigmas = [10, 0.1], [30, 0.01, 0.5]
+    ours = DualSVCCV(Cs=Cs, kernel_grid={"sigma": sigmas}, cv=2).fit(*MOONS)
+    grid = {"dualsvc__C": Cs, "dualsvc__kernel__sigma": sigmas}
+    theirs = GridSearchCV(make_pipeline(DualSVC(kernel=Gaussian())), grid, cv=2).fit(*MOONS)
+    expected = theirs.cv_results_["mean_test_score"].reshape(2, 3)[np.ix_([1, 0], [1, 2, 0])]
+    for search in make_pipeline(ours), theirs:
+        display = SearchDisplay.from_estimator(search)
+        assert_allclose(display.image_.get_array(), expected)
+        assert (display.y_values, display.x_values) == (sorted(Cs), sorted(sigmas))
+        assert display.best == (0, 1) == np.unravel_index(expected.argmax(), expected.shape)
+        assert display.best_.get_xy() == (0.5, -0.5)
+
+
+def test_search_with_more_parameters_and_metrics():
+    grid = {"C": [0.01, 1], "gamma": [0.1, 1], "class_weight": [None, {0: 9}, {1: 9}]}
+    search = GridSearchCV(DualSVC(), grid, cv=2, scoring=["accuracy", "f1"], refit=False)
+    with pytest.raises(ValueError, match="metric must be one of 'accuracy', 'f1'"):
+        SearchDisplay.from_estimator(search.fit(*MOONS))
+    table = search.cv_results_["mean_test_f1"].reshape(2, 3, 2)
+    display = SearchDisplay.from_estimator(search, metric="f1")
+    assert_allclose(display.scores, table.max(axis=1))
+    assert display.score_name == "mean test f1, best over class_weight"
+    display = SearchDisplay.from_estimator(search, metric="f1", x="C", y="class_weight")
+    assert_allclose(display.scores, table.max(axis=2).T)
+    with pytest.raises(ValueError, match="x must be one of"):
+        SearchDisplay.from_estimator(search, metric="f1", x="sigma")
+
+
+def test_search_of_one_parameter_keeps_text():
+    frame = pd.DataFrame(np.hstack([MOONS[0], MOONS[0]])[:, :3], columns=AWKWARD)
+    grid = {"kernel__columns": AWKWARD.tolist()}
+    search = GridSearchCV(DualSVC(kernel=Columns(Gaussian(), 0)), grid, cv=2).fit(frame, MOONS[1])
+    display = SearchDisplay.from_estimator(search)
+    assert display.scores.shape == (1, 3)
+    svg = drawn_text(display)
+    assert all(f">{text}<" in svg for text in AWKWARD)
+
+
+# ---- GramDisplay
+
+
+@pytest.mark.parametrize("kernel", [Gaussian(), "precomputed"])
+def test_gram_is_sorted_by_class(kernel):
+    X, y = BLOBS[0], AWKWARD[BLOBS[1] % 3]
+    K, order = rbf_kernel(X, gamma=0.5), np.argsort(y, kind="stable")
+    display = GramDisplay.from_kernel(kernel, K if isinstance(kernel, str) else X, y)
+    assert_allclose(display.image_.get_array(), K[np.ix_(order, order)], atol=1e-12)
+    assert_allclose(display.spectrum_ax_.lines[0].get_ydata(), np.linalg.svdvals(K), atol=1e-10)
+    svg = drawn_text(display)
+    assert all(f">{text}<" in svg for text in AWKWARD)
+
+
+def test_gram_takes_a_share_of_each_class():
+    strings, y = ["aaa", "bb", "bb", "bb"] * 50, [1, 0, 0, 0] * 50
+    display = GramDisplay.from_kernel(Spectrum(2), strings, y, max_samples=8, ax=plt.subplot())
+    assert_array_equal(display.gram.diagonal(), [1] * 6 + [4] * 2)
+
+
+def test_gram_shows_negative_eigenvalues():
+    display = GramDisplay.from_kernel(Sigmoid(), [[1.0], [2.0]])
+    lowest = np.linalg.eigvalsh(np.tanh([[1, 2], [2, 4]]))[0]
+    assert_allclose(display.spectrum_ax_.lines[1].get_ydata(), [-lowest])
+
+
+def test_without_matplotlib(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
+        GramDisplay.from_kernel(Linear(), [[1.0]])
+
+
+# ---- radius_margin_bound
+
+
+def test_xor_bound():
+    """R² = 6 and ‖w‖² = 1/2."""
+    X, y = XOR
+    model = DualSVC(C=np.inf, kernel=Polynomial())
+    assert_allclose(radius_margin_bound(model.fit(X, y), X), [3])
+    assert_allclose(radius_margin_bound(model, sparse.csr_array(X)), [3])
+    pipeline = make_pipeline(StandardScaler(), model).fit(7 * X + 5, y)
+    assert_allclose(radius_margin_bound(pipeline, 7 * X + 5), [3])
+    K = (1 + X @ X.T) ** 2
+    assert_allclose(radius_margin_bound(DualSVC(kernel="precomputed").fit(K, y), K), [3])
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-4, 0), (1e4, 0), (1, 1e7)])
+def test_each_pair_has_its_own_ball(scale, offset):
+    """On a line, R is half the range and the margin is half the distance between the classes."""
+    X, y = scale * np.array([[0.0], [1], [3], [4], [8], [12]]) + offset, [0, 0, 1, 1, 2, 2]
+    model = DualSVC(C=np.inf, kernel="linear").fit(X, y)
+    gaps = np.array([2, 7, 4])
+    assert_allclose(radius_margin_bound(model, X, y), ([4, 12, 9] / gaps) ** 2, rtol=1e-6)
+    assert_allclose(radius_margin_bound(model, X), (12 / gaps) ** 2, rtol=1e-6)
+
+
+def test_ball_of_strings_through_a_search():
+    """Four orthonormal points have R² = 3/4, and with two in each class ‖w‖² = 4."""
+    X, y = ["aa", "bb", "cc", "dd"], [0, 1, 0, 1]
+    search = DualSVCCV(kernel=Spectrum(2), Cs=[100], cv=2).fit(X, y)
+    assert_allclose(radius_margin_bound(search, X), [3])
+
+
+def test_ball_of_many_samples_needs_no_matrix():
+    """Two opposite points, and many that are inside the ball on them in feature space too."""
+    X = np.vstack([[[-1, 0], [1, 0]], np.random.default_rng(0).uniform(-0.3, 0.3, (20_000, 2))])
+    model = DualSVC(kernel=Gaussian(sigma=2)).fit(X[:2], [0, 1])
+    tracemalloc.start()
+    bound = radius_margin_bound(model, X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(bound * model.margin_**2, (1 - np.exp(-0.5)) / 2)
+    assert peak < len(X) ** 2 / 2
+
+
+def test_bound_of_equal_samples_and_refusals():
+    X, y = MOONS
+    model = DualSVC().fit(X, y)
+    assert radius_margin_bound(model, np.ones((5, 2))) == 0
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        radius_margin_bound(model, X[:, :1])
+    with pytest.raises(ValueError, match="each of the model's classes"):
+        radius_margin_bound(model, X, y + 1)
+    with pytest.raises(TypeError, match="skkernel's machines"):
+        radius_margin_bound(SVC().fit(X, y), X)
+    with pytest.raises(ValueError, match="refit=True"):
+        radius_margin_bound(GridSearchCV(model, {"C": [1]}, refit=False, cv=2).fit(X, y), X)
