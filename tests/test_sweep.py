@@ -123,7 +123,7 @@ def test_fit_ends_with_a_true_certificate(seed):
         size = abs(K[:, model.support_]) @ abs(model.dual_coef_).max(axis=0)
         noise = 1e-7 + 1e-14 * float(size.max())
         assert truth.violation <= violation + noise
-        assert model.fit_status_ or truth.violation <= 2 * model.tol + truth.noise
+        assert model.fit_status_ or truth.violation <= 2 * model.tol + noise / 10
         if isinstance(model, DualSVC):
             assert truth.violation >= violation - noise
         slack = noise * getattr(model, "C", 1) * weight.sum() / max(abs(objective), 1e-300)

@@ -12,22 +12,21 @@ from skkernel._gram import Gram, Stored
 # A part whose matrix takes at most this many bytes is stored, and solved by the compiled loop.
 # Large parts need fewer updates of the rest, but each step on them is slower.
 BLOCK_BYTES = 2**26
-# Bounded variables that join the free ones in a part, at least and at most.
-FRESH = 192, 1400
-FRESH_SHARE = 12
+# Bounded variables that join the free ones in a part: as many again, and at least this share of all
+# variables, or twice it within these limits. More make fewer rounds, but more come to nothing.
+FRESH_SHARE, FRESH = 1 / 20, (192, 1600)
+# The same where a new row is costly and then cached, so that rounds are cheap and waste is not.
+COSTLY_SHARE = 1 / 40
 # The share of those that is spread over all violators. The worst ones alone are mostly outliers.
 SPREAD = 0.7
 # A part must be at most this share of the whole to be worth taking out.
-SHARE = 0.4
-# A part is solved until its violation is this share of that of the whole.
-INNER = 0.1
+SHARE, COSTLY_PART = 0.5, 0.8
+# A part is solved until its violation is this share of that of the whole; closer if rows are costly.
+INNER, COSTLY_INNER = 0.1, 0.01
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
 PATIENCE = 20
-NEWTON = 2.0
+# Steps of SMO between looks at whether to shrink or to take a Newton step, at least.
 STEPS = 1000
-COSTLY = 192, 40
-SHARE2 = 0.8
-SPREAD2 = 0.3
 
 
 class Descent:
@@ -99,7 +98,8 @@ class Descent:
             else:
                 part, direct = point[index], False
                 inner = self._store(gram, index) if len(index) <= storable else gram.subset(index)
-                self.run(inner, part, tol if INNER * violation < 3 * tol else INNER * violation)
+                target = (COSTLY_INNER if gram.first_cost else INNER) * violation
+                self.run(inner, part, tol if target < 3 * tol else target)
                 del inner  # before the next part is stored
                 if not self._move(gram, point, index, part.beta):
                     return False
@@ -109,20 +109,24 @@ class Descent:
     ) -> Array:
         """The variables to work on next."""
         n, count = len(free), np.count_nonzero(free)
-        fresh = max(count, min(max(FRESH[0], n // FRESH_SHARE), FRESH[1]))
-        if gram.first_cost:  # a row that is tried and dropped again is wasted
-            fresh = min(fresh, max(COSTLY[0], n // COSTLY[1], count // 4))
-        if count < 0.8 * storable:
-            fresh = min(fresh, storable - count)
         if whole:
             fresh = count + 32
+        elif gram.first_cost:
+            fresh = max(FRESH[0], min(int(COSTLY_SHARE * n), FRESH[1]), count // 4)
+        else:
+            fresh = max(
+                FRESH[0], min(int(2 * FRESH_SHARE * n), FRESH[1]), int(FRESH_SHARE * n), count
+            )
         shrink = self.settings.shrinking or (not whole and count + fresh <= storable)
-        if shrink and count + fresh < (SHARE2 if gram.first_cost else SHARE) * n:
+        if shrink and count + fresh < (COSTLY_PART if gram.first_cost else SHARE) * n:
             survey.rise[free] = survey.fall[free] = -np.inf
-            spread = SPREAD2 if gram.first_cost else SPREAD
-            worst = survey.worst(math.ceil(fresh * (1 - spread) / 2))
-            others = survey.spread(max(1, math.ceil(fresh * spread / 2) - 2), self.steps)
-            return np.concatenate([free.nonzero()[0], np.union1d(worst, others)])
+            spread = 0 if gram.first_cost else int(fresh * SPREAD / 2)
+            chosen = np.zeros(n, bool)
+            chosen[survey.worst(fresh // 2 - spread)] = True
+            if spread:
+                chosen[survey.spread(spread, self.steps)] = True
+            # The free ones come first, since a cache holds their rows.
+            return np.concatenate([free.nonzero()[0], chosen.nonzero()[0]])
         if n <= storable:
             return np.arange(n)
         # Too many are free. Keeping some from the last round stops the blocks from zigzagging.
@@ -157,11 +161,7 @@ class Descent:
         count = np.count_nonzero(free)
         start, each = newton_cost(count)
         start += count * len(gram) * gram.cost
-        if (
-            count < 2
-            or self.crawling < NEWTON * start
-            or 64 * count**2 > max(self.settings.memory, 2**22)
-        ):
+        if count < 2 or self.crawling < start or 64 * count**2 > max(self.settings.memory, 2**22):
             return False
         index = free.nonzero()[0]
         beta, fixed = newton(

@@ -175,16 +175,21 @@ def half_distance(offsets: Array) -> float:
 
 
 def certify(
-    problem: Problem, beta: Array, score: Array, source: Solution | None = None
+    problem: Problem,
+    beta: Array,
+    score: Array,
+    source: Solution | None = None,
+    offsets: Array | None = None,
 ) -> Solution:
     """Measure how far a feasible β, perhaps derived from another solution, is from optimal."""
     point = Point(beta, score, problem.lower, problem.upper, problem.group, len(problem.totals))
-    survey, free = Survey(point), point.free()
-    offsets = survey.middle
-    for g in range(point.groups):
-        scores = score[free if point.groups == 1 else free & (point.group == g)]
-        if len(scores):
-            offsets[g] = scores.sum() / len(scores)
+    survey = Survey(point)
+    if offsets is None:
+        offsets, free = survey.middle, point.free()
+        for g in range(point.groups):
+            scores = score[free if point.groups == 1 else free & (point.group == g)]
+            if len(scores):
+                offsets[g] = scores.sum() / len(scores)
     excess = score - offsets[point.group]
     room = np.where(excess > 0, problem.upper, problem.lower) - beta
     if math.isinf(abs(room).max()):  # no multiplier of a hard margin exceeds the sum of all
@@ -204,6 +209,26 @@ def certify(
         unit,
         *((source.solver, source.iterations) if source else ("", 0)),
     )
+
+
+def widened(problem: Problem, solution: Solution, settings: Settings) -> Solution:
+    """The solution, or a slight multiple of it if that is nearer to convergence.
+
+    With a large C, margins that fall a little short make a large gap. The multiple lifts them all.
+    """
+    if (
+        solution.violation > settings.tol
+        or solution.shortfall(settings) <= 1
+        or any(problem.totals)
+    ):
+        return solution
+    extra = 1.1 * solution.violation + 1e-13
+    beta = (1 + extra) * solution.beta
+    if (beta < problem.lower).any() or (beta > problem.upper).any():
+        return solution
+    score = solution.score + extra * (solution.score + problem.p)
+    wider = certify(problem, beta, score, solution, (1 + extra) * solution.offsets)
+    return min(solution, wider, key=lambda option: option.shortfall(settings))
 
 
 def make_feasible(problem: Problem, guess: Array) -> Array:

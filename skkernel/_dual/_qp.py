@@ -1,6 +1,7 @@
 """solver="cvxopt": pass the Gram matrix to a cvxopt QP, then put β exactly on its bounds."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,21 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual._hessian import Dense, LowRank
 from skkernel._dual._newton import newton
-from skkernel._dual._problem import Problem, Settings, Solution, Survey, certify, make_feasible
+from skkernel._dual._problem import (
+    Problem,
+    Settings,
+    Solution,
+    Survey,
+    certify,
+    make_feasible,
+    widened,
+)
 from skkernel._gram import Gram, Stored
 
 # cvxopt stops at this relative gap, by when it is plain which variables end on a bound.
 RELATIVE_GAP = 1e-9
+# For this few variables, the finish corrects a rougher guess more cheaply than cvxopt avoids it.
+FEW, ROUGH_GAP = 400, 1e-4
 MAX_ITERATIONS = 100
 # The finish stops at this violation, relative to the scores, unless tol is tighter.
 EXACT = 1e-10
@@ -22,6 +33,14 @@ ROUNDS, NEWCOMERS = 60, 16
 
 def solve_qp(gram: Gram, problem: Problem, settings: Settings, beta: Array) -> Solution:
     """Solve by cvxopt's interior-point method. `beta` is any feasible point."""
+    if not (movable := problem.lower < problem.upper).all():
+        # A variable of weight zero has no interior.
+        index, beta = movable.nonzero()[0], np.zeros(len(gram))
+        parts = {name: getattr(problem, name)[index] for name in ("p", "lower", "upper", "group")}
+        inner = replace(problem, **parts)
+        solution = solve_qp(gram.subset(index), inner, settings, make_feasible(inner, beta[index]))
+        beta[index] = solution.beta
+        return certify(problem, beta, problem.point(gram, beta).score, solution)
     hessian: Dense | LowRank
     if LowRank.suits(gram):
         hessian = LowRank(gram)
@@ -103,7 +122,7 @@ def _interior_point(
     options = {
         "show_progress": False,
         "maxiters": int(max(1, min(settings.max_iter, MAX_ITERATIONS))),
-        "reltol": RELATIVE_GAP,
+        "reltol": RELATIVE_GAP if n > FEW else ROUGH_GAP,
         "abstol": 0.0,
         "feastol": math.inf,
         "refinement": 0,
@@ -149,7 +168,8 @@ def _finish(gram: Gram, problem: Problem, settings: Settings, beta: Array, round
         if len(index) > 1:
             beta[index], _ = newton(gram.block(index), point[index], len(index), gram.workers)
         point = problem.point(gram, beta)
-        previous, solution = solution, certify(problem, beta.copy(), point.score)
+        previous = solution
+        solution = widened(problem, certify(problem, beta.copy(), point.score), settings)
         if solution.shortfall(settings) <= max(best.shortfall(settings), not done):
             best = solution
         idle += not solution.objective - previous.objective > 1e-14 * abs(solution.objective)

@@ -6,7 +6,16 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual._descent import Descent
-from skkernel._dual._problem import Point, Problem, Settings, Solution, Survey, certify
+from skkernel._dual._problem import (
+    Point,
+    Problem,
+    Settings,
+    Solution,
+    Survey,
+    certify,
+    make_feasible,
+    widened,
+)
 from skkernel._gram import Gram
 
 # Times that float32 may fail its float64 check before float64 takes over, and that float64 may
@@ -44,14 +53,16 @@ def solve_smo(
             problem.unit or 0
         ):
             descent.run(working, point, max(fine, tol * problem.unit / 1000))
-        solution = certify(problem, point.beta, point.score)
+        if descent.steps > 10 * len(gram) and point.free().any():  # the sums drift over many steps
+            point.beta = make_feasible(problem, point.beta)
+        solution = widened(problem, certify(problem, point.beta, point.score), settings)
         # The scores are brought up to float64 when the solver has nothing else left to do.
         if solution.shortfall(settings) <= 1 or not reached:
             noise = working.rounding * descent.largest * math.sqrt(point.beta @ point.beta)
             allowed = settings.tol * solution.unit * (1 if settings.draft else 1e-7)
             if noise > allowed or not (settings.draft or working.dtype == gram.dtype):
                 error = _refresh(gram, working, problem, point, solution, error)
-                solution = certify(problem, point.beta, point.score)
+                solution = widened(problem, certify(problem, point.beta, point.score), settings)
         shortfall = solution.shortfall(settings)
         if shortfall <= 1 or descent.exhausted:
             break

@@ -48,7 +48,7 @@ def solve(
     # A violation below the rounding error of the scores proves nothing.
     noise = ROUNDING * gram.sizes[1] * math.sqrt(solution.beta @ solution.beta)
     if bounded is not problem:
-        solution = _recertified(problem, solution, 1)
+        solution = certify(problem, solution.beta, solution.score, solution, solution.offsets)
     if noise > settings.tol * solution.unit > 0:
         norms = np.sqrt(abs(gram.diagonal))
         free = (problem.lower < solution.beta) & (solution.beta < problem.upper)
@@ -60,17 +60,6 @@ def solve(
         and solution.iterations < settings.max_iter
     ):
         raise UnboundedError
-    if solution.violation <= settings.tol and solution.shortfall(settings) > 1:
-        # With a large C, margins that are a rounding error short make a large gap. Widen them.
-        factor = 1 + 4 * solution.violation + 1e-13
-        beta = factor * solution.beta
-        if (
-            not any(problem.totals)
-            and (problem.lower <= beta).all()
-            and (beta <= problem.upper).all()
-        ):
-            wider = _recertified(problem, solution, factor)
-            solution = min(solution, wider, key=lambda option: option.shortfall(settings))
     return solution
 
 
@@ -86,7 +75,7 @@ def _run(
     budget, solutions = _qp_cost(gram, settings), []
     if not (math.isfinite(budget) and (settings.prefer_qp or _low_rank(gram))):
         solutions.append(solve_smo(gram, problem, settings, beta, near, budget))
-        if solutions[-1].violation <= settings.tol and solutions[-1].shortfall(settings) <= 1:
+        if solutions[-1].shortfall(settings) <= 1:
             return solutions[-1]
     if math.isfinite(budget):
         try:
@@ -123,9 +112,3 @@ def _representable(gram: Gram, problem: Problem) -> Problem:
     return replace(
         problem, lower=np.maximum(problem.lower, -limit), upper=np.minimum(problem.upper, limit)
     )
-
-
-def _recertified(problem: Problem, solution: Solution, factor: float) -> Solution:
-    """The certificate of factor * β."""
-    score = solution.score + (factor - 1) * (solution.score + problem.p)
-    return certify(problem, factor * solution.beta, score, solution)

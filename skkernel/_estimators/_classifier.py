@@ -1,6 +1,5 @@
 """What the classifiers share: labels, one machine for each pair of classes, and votes."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from skkernel._checks import BOOLEAN, NON_NEGATIVE, Allowed, check
+from skkernel._checks import BOOLEAN, NON_NEGATIVE, Allowed, check, check_jobs, warn
 from skkernel._data import Array, Data
 from skkernel._dual import Settings, Solution
 from skkernel._estimators import _probability
@@ -35,7 +34,7 @@ SMALL_CLASS, SHARED_COST = 400, 2.0
 
 @dataclass(slots=True)
 class Pair:
-    """The variables of two classes, and for each its label ±1, its weight and its class's weight."""
+    """The variables of two classes, each with its label ±1, its weight and its class's weight."""
 
     variables: Array
     gram: Gram
@@ -68,6 +67,10 @@ class DualClassifier(ClassifierMixin, DualModel):
 
     def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
         raise NotImplementedError
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_jobs(self.n_jobs)
 
     # ---- Labels and weights
 
@@ -118,7 +121,7 @@ class DualClassifier(ClassifierMixin, DualModel):
         return _probability.assign_folds(data.y, random) if self.probability else None
 
     def _guesses(self, data: TrainingSet, previous: Self) -> Data | None:
-        """Coefficients to start from, with a row for each machine and a column for each variable."""
+        """Coefficients to start from: a row for each machine and a column for each variable."""
         return None
 
     def _train_pairs(
@@ -196,13 +199,15 @@ class DualClassifier(ClassifierMixin, DualModel):
         solver's scores hold the values. The only sample of a class is never left out.
         """
         tol = max(settings.tol, _probability.FOLD_TOL)
-        settings = replace(settings, tol=tol, draft=True, report=lambda violation: None)
+        settings = replace(
+            settings, tol=tol, draft=True, prefer_qp=False, report=lambda violation: None
+        )
         side = (pair.sign > 0).astype(int)
         folds = np.where(np.bincount(side)[side] > 1, folds, -1)
         for fold in range(_probability.FOLDS):
             if (out := folds == fold).any():
                 weight = pair.weight * ~out
-                # Each class keeps its total weight, so that C and nu mean what they do in the whole.
+                # Each class keeps its total weight, so C and nu mean what they do in the whole.
                 weight *= (np.bincount(side, pair.weight) / np.bincount(side, weight))[side]
                 machine = self._binary(replace(pair, weight=weight), settings, whole.solution)
                 whole.values[out] = machine.values[out]
@@ -340,5 +345,5 @@ def _class_weights(given: Any, classes: Array) -> Array:
         message = f"class_weight names {unknown}, which is not among the classes {labels}."
         if isinstance(unknown[0], str) != isinstance(labels[0], str):
             raise ValueError(message)
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return np.array([given.get(label, 1) for label in labels], float)

@@ -11,6 +11,7 @@ from skkernel._data import Array, Data, Index
 
 # Up to this many entries NumPy is used, so that small problems have nothing to compile.
 SMALL = 201**2
+STRIP = 32
 
 
 def decay(values: Array, rate: float) -> Array:
@@ -43,6 +44,17 @@ def aligned(height: int, width: int, dtype: Any) -> Array:
     raw = np.empty(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(height, width)
+
+
+def product(A: Array, B: Array) -> Array:
+    """A @ B. Thin products go strip by strip, which spares OpenBLAS two passes over the result."""
+    (height, depth), width = A.shape, B.shape[1]
+    if depth > STRIP or height * width < 2**17:
+        return A @ B
+    out, end = aligned(height, width, A.dtype), height - height % STRIP
+    np.matmul(A[:end].reshape(-1, STRIP, depth), B, out=out[:end].reshape(-1, STRIP, width))
+    np.matmul(A[end:], B, out=out[end:])
+    return out
 
 
 def gather(matrix: Array, rows: Array, columns: Array, out: Array | None = None) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, Index, as_numbers, as_samples, take
-from skkernel.kernels._arrays import SparseRows, add_shared, aligned, inverted
+from skkernel.kernels._arrays import SparseRows, add_shared, aligned, inverted, product
 
 Embedded = Any  # one entry per sample; has len, indexing by rows, and astype if float32 is allowed
 
@@ -140,7 +140,7 @@ class Dot(Statistic):
 
     def pairs(self, rows: Embedded, packed: Any) -> Array:
         if not self.sparse:
-            return rows @ packed
+            return product(rows, packed)
         table, index = packed
         out = rows.times(self.slot, table)
         return out if index is None else add_shared("product", rows, index, out)

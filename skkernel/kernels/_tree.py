@@ -27,7 +27,7 @@ def parts(kernel: Any) -> dict[str, Any]:
         return {"k1": kernel.k1, "k2": kernel.k2}
     if isinstance(kernel, sk.Exponentiation):
         return {"kernel": kernel.kernel}
-    return kernel._parts() if hasattr(kernel, "_parts") else {}
+    return kernel._parts() if isinstance(kernel, sk.Kernel) and hasattr(kernel, "_parts") else {}
 
 
 def walk(kernel: Any) -> Iterator[Any]:
@@ -48,13 +48,13 @@ def takes_vectors(kernel: Any) -> bool:
 def validate(kernel: Any) -> None:
     """Raise a ValueError if a weight, a power or a parameter anywhere in the tree is invalid."""
     for node in walk(kernel):
-        if hasattr(node, "_check"):
+        if isinstance(node, sk.Kernel) and hasattr(node, "_check"):
             node._check()
         elif isinstance(node, sk.ConstantKernel):
             check_weight(node.constant_value)
         elif isinstance(node, sk.Exponentiation):
             check_power(node.exponent)
-        elif not callable(node):
+        elif not callable(node) or isinstance(node, type):
             raise ValueError(f"Expected a kernel or a function of two sets of rows; got {node!r}.")
         for name, allowed in SKLEARN_RANGES.get(type(node), {}).items():
             check_each(f"{type(node).__name__}'s {name}", getattr(node, name), allowed)
