@@ -1,9 +1,13 @@
-"""Checks of single arguments, with errors that name the argument, the value and what is allowed."""
+"""Checks of single arguments, whose errors name the value and what is allowed; and warnings."""
 
 import math
+import os
+import sys
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Integral, Real
+from types import FrameType
 
 import numpy as np
 
@@ -20,7 +24,7 @@ class Interval:
     def __contains__(self, value: object) -> bool:
         if not isinstance(value, Integral if self.integer else Real):
             return False
-        number = float(value)  # type: ignore[arg-type]
+        number = float(value)
         return (
             self.low < number < self.high
             or (number == self.low and self.ends[0] == "[")
@@ -48,3 +52,17 @@ def check(name: str, value: object, allowed: Allowed) -> None:
         return
     wanted = allowed if isinstance(allowed, Interval) else f"one of {', '.join(map(repr, allowed))}"
     raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+
+
+def check_jobs(n_jobs: object) -> None:
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs != 0):
+        raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the line that called into this package."""
+    package, level = os.path.dirname(__file__) + os.sep, 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

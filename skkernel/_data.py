@@ -30,7 +30,7 @@ def as_samples(X: Any) -> Data:
     """Samples of any kind, in a container that `take` can index. Frames stay frames."""
     if isinstance(X, str | bytes):
         raise ValueError("X is a single string. Pass a list of strings, one for each sample.")
-    if is_frame(X):
+    if is_frame(X) and len(X):
         return X
     if sparse.issparse(X):
         return as_numbers(X)

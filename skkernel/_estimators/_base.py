@@ -1,7 +1,6 @@
-"""What all five machines share: the way from X to the solver, and from a solution to predictions."""
+"""What all five machines share: the way from X to the solver, and from there to predictions."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -12,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skkernel._checks import BOOLEAN, POSITIVE, Allowed, Interval, check
+from skkernel._checks import BOOLEAN, POSITIVE, Allowed, Interval, check, warn
 from skkernel._data import Array, Data, is_frame, take
 from skkernel._dual import Settings, Solution
 from skkernel._estimators import _kernel
@@ -42,7 +41,7 @@ class Machine:
 
 
 class DualModel(Estimator):
-    """A subclass turns targets into one or more dual problems, and their solutions into machines."""
+    """A subclass turns targets into dual problems, and their solutions into machines."""
 
     _allowed: ClassVar[dict[str, Allowed]] = {
         "tol": POSITIVE,
@@ -62,6 +61,8 @@ class DualModel(Estimator):
     max_iter: int
     verbose: int
     solver: str
+    support_vectors_: Data
+    dual_coef_: Data
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the model stays as it was.
@@ -102,23 +103,18 @@ class DualModel(Estimator):
         return TrainingSet.of(X, y, weight, merge=_kernel.reads_vectors(self.kernel))
 
     def _validate(self, kernel: Any, X: Any, reset: bool) -> Data:
+        # A plain sequence of samples, such as strings, has no features to record or to compare.
+        has_features = reset or hasattr(self, "n_features_in_")
+        if is_frame(X):
+            if has_features:
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            return _kernel.as_input(kernel, X)
         # For prediction, an array of numbers is converted and checked batch by batch.
-        lazy = (
-            not reset
-            and type(X) is np.ndarray
-            and X.ndim == 2
-            and X.size
-            and X.dtype.kind in "biuf"
-        )
-        samples = X if lazy and _kernel.reads_vectors(kernel) else _kernel.as_input(kernel, X)
-        if (
-            _kernel.reads_vectors(kernel)
-            or not callable(kernel)
-            or samples.shape[1:] not in ((), (1,))
-        ):
-            validate_data(self, X if is_frame(X) else samples, reset=reset, skip_check_array=True)
-        elif is_frame(X) and (reset or hasattr(self, "feature_names_in_")):
-            validate_data(self, X, reset=reset, skip_check_array=True)
+        numbers = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
+        lazy = numbers and not reset and len(self.support_) and _kernel.reads_vectors(kernel)
+        samples = X if lazy else _kernel.as_input(kernel, X)
+        if has_features and samples.ndim > 1:
+            validate_data(self, samples, reset=reset, skip_check_array=True)
         return samples
 
     def _targets(self, y: Any, weight: Array) -> tuple[Array, Array]:
@@ -206,7 +202,9 @@ class DualModel(Estimator):
         self.margin_ = np.array([norm**-0.5 if norm > 0 else math.inf for norm in squared_norms])
         self.solver_ = np.array([solution.solver for solution in solutions])
         iterations = [solution.iterations for solution in solutions]
-        self.n_iter_ = np.array(iterations) if hasattr(self, "classes_") else iterations[0]
+        self.n_iter_ = (
+            np.array(iterations, np.int32) if hasattr(self, "classes_") else iterations[0]
+        )
         worst = max(solutions, key=lambda solution: solution.shortfall(settings))
         self.fit_status_ = int(worst.shortfall(settings) > 1)
         if self.fit_status_:
@@ -216,11 +214,11 @@ class DualModel(Estimator):
                 else "The likely cause is float64's precision, which a large C, a very small tol or"
                 " large kernel values exhaust. Scale the data, or lower C or the degree."
             )
-            warnings.warn(
-                f"{type(self).__name__} did not converge: the KKT violation is {worst.violation:.3g}"
-                f" (tol={self.tol:g}) and the relative duality gap is {worst.gap:.3g}. {cause}",
+            warn(
+                f"{type(self).__name__} did not converge: the KKT violation is"
+                f" {worst.violation:.3g} (tol={self.tol:g}) and the relative duality gap is"
+                f" {worst.gap:.3g}. {cause}",
                 ConvergenceWarning,
-                stacklevel=2,
             )
 
     @property
@@ -259,8 +257,10 @@ class DualModel(Estimator):
     def _expansion(self) -> Expansion:
         if "expansion" not in self._derived_:
             precomputed = _kernel.is_precomputed(self._kernel_)
-            source = (None, self.support_) if precomputed else (self.kernel_, self.support_vectors_)
-            self._derived_["expansion"] = Expansion(*source, self._coefficients(), self._origin_)
+            kernel = None if precomputed else self.kernel_
+            support = self.support_ if precomputed else self.support_vectors_
+            expansion = Expansion(kernel, support, self._coefficients(), self._origin_)
+            self._derived_["expansion"] = expansion
         return self._derived_["expansion"]
 
     def _know(self, X: Data, K: Array) -> None:
@@ -286,8 +286,9 @@ class DualModel(Estimator):
         for name in params:
             if name.startswith("kernel__") and not hasattr(kernel, "set_params"):
                 raise ValueError(
-                    f"Cannot set {name}: kernel={kernel!r} has no parameters of its own. Pass a kernel"
-                    " object, such as kernel=Gaussian() from skkernel.kernels, or set gamma instead."
+                    f"Cannot set {name}: kernel={kernel!r} has no parameters of its own. Pass a"
+                    " kernel object, such as kernel=Gaussian() from skkernel.kernels, or set gamma"
+                    " instead."
                 )
         return super().set_params(**params)
 

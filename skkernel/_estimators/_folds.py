@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +16,7 @@ from skkernel._data import Array, Data, take
 from skkernel._dual import Settings
 from skkernel._estimators import _kernel
 from skkernel._estimators._base import Machine
+from skkernel._estimators._scoring import Score
 from skkernel._estimators._svc import DualSVC
 from skkernel._estimators._training import TrainingSet
 from skkernel._gram import Gram, Matrices, View, Workers, is_explicit, spans
@@ -34,12 +35,13 @@ class Search:
 
     template: DualSVC
     X: Data
+    """Validated, unless it is a frame: scorers may read its columns."""
     y: Array
     weight: Array | None
     splits: list[tuple[Array, Array]]
     kernels: list[dict[str, Any]]
     Cs: list[float]
-    score: Callable[[DualSVC, Data, Array, Array | None], Any]
+    score: Score
     train_scores: bool
 
 
@@ -51,6 +53,10 @@ class Outcome:
     scores: dict[str, Any] = field(default_factory=dict)
     fit_time: float = 0.0
     score_time: float = 0.0
+
+    def scoring_errors(self) -> list[Exception]:
+        parts = (s.values() if isinstance(s, Mapping) else [s] for s in self.scores.values())
+        return [score for part in parts for score in part if isinstance(score, Exception)]
 
 
 class Fold:
@@ -80,6 +86,7 @@ def run(search: Search, tasks: Sequence[Task]) -> Iterator[list[Outcome]]:
 class Runner:
     def __init__(self, search: Search, workers: Workers) -> None:
         self.search, self.workers = search, workers
+        self.X = _kernel.as_input(search.template.kernel, search.X)
         self.folds: dict[int, Fold] = {}
         self.memory = search.template.cache_size * 2**20
         self.matrices = None
@@ -87,7 +94,7 @@ class Runner:
         if not precomputed and 8 * len(search.y) ** 2 <= MATRIX_SHARE * self.memory:
             order = np.argsort(search.y, kind="stable")  # a pair of classes then reads two strips
             self.positions = np.argsort(order)
-            self.matrices = Matrices(take(search.X, order), STATISTICS_SHARE * self.memory, workers)
+            self.matrices = Matrices(take(self.X, order), STATISTICS_SHARE * self.memory, workers)
 
     def evaluate(self, params: dict[str, Any], numbers: list[int]) -> Iterator[list[Outcome]]:
         paths = [Path(self.search.Cs) for _ in numbers]
@@ -108,7 +115,7 @@ class Runner:
 
     def _whole(self, path: "Path") -> View | None:
         """The Gram matrix of all rows, if it is worth storing and every row is fit for it."""
-        kernel, X = path.model.kernel_, self.search.X
+        kernel, X = path.model.kernel_, self.X
         try:
             if _kernel.is_precomputed(kernel):
                 return View(_kernel.stored(X, self.workers), np.arange(len(X)))
@@ -186,15 +193,19 @@ class Path:
     def solve(self, pair: int) -> None:
         """Solve one pair of classes for each C, starting from the solution for the next smaller."""
         assert self.gram is not None
-        task, last = self.model._pair(self.gram, self.fold.data, pair), None
+        task = self.model._pair(self.gram, self.fold.data, pair)
+        last: Machine | None = None
         if self.model._count_machines() == 1:
             self.gram = None  # its cache goes with the task
         for number in sorted(self.models, key=self.Cs.__getitem__):
             with self.step(self.outcomes[number]):
                 # Once no multiplier reaches C, a larger C changes nothing.
-                settled = last and (abs(last.beta) < last.bound * task.weight).all()
-                if not settled or self.model.probability:
-                    guess = last and last.solution
+                if (
+                    last is None
+                    or self.model.probability
+                    or (abs(last.beta) >= last.bound * task.weight).any()
+                ):
+                    guess = last.solution if last else None
                     last = self.models[number]._train_pair(
                         task, self.settings, guess, self.inner_folds
                     )
@@ -206,14 +217,12 @@ class Path:
             return self.outcomes
         fold = self.fold
         parts = {name: fold.part(rows) for name, rows in fold.rows.items()}
-        columns = (
-            {}
-            if whole is None
-            else {
-                name: gather(whole.source.matrix, whole.index[fold.train], whole.index[rows])
-                for name, rows in fold.rows.items()
-            }
-        )
+        columns = {}
+        if whole is not None:
+            K, index = whole.source.matrix, whole.index
+            assert K is not None
+            for name, rows in fold.rows.items():
+                columns[name] = gather(K, index[fold.train], index[rows])
         for number, outcome in enumerate(self.outcomes):
             if outcome.error:
                 continue
@@ -227,9 +236,6 @@ class Path:
                 start = time.perf_counter()
                 if whole is not None:
                     model._know(X, columns[name])
-                try:
-                    outcome.scores[name] = fold.search.score(model, X, y, weight)
-                except Exception as error:
-                    outcome.scores[name] = error
+                outcome.scores[name] = fold.search.score(model, X, y, weight)
                 outcome.score_time += (time.perf_counter() - start) * (name == "test")
         return self.outcomes

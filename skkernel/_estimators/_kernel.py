@@ -1,13 +1,12 @@
 """From an estimator's `kernel`, `degree`, `gamma` and `coef0` to a kernel and its Gram matrix."""
 
-import warnings
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import check_array
 
-from skkernel._checks import NATURAL, NON_NEGATIVE, REAL, check
+from skkernel._checks import NATURAL, NON_NEGATIVE, REAL, check, warn
 from skkernel._data import Array, Data, as_numbers, as_samples
 from skkernel._estimators._training import TrainingSet
 from skkernel._gram import (
@@ -49,13 +48,13 @@ def check_arguments(estimator: Any) -> None:
     for name, default in DEFAULTS.items() if callable(kernel) else ():
         if (value := getattr(estimator, name)) != default:
             message = (
-                f"{name}={value!r} applies only to kernels given by name, and {kernel!r} would ignore"
-                f" it. Leave {name} out and set the kernel's own parameter, as in kernel__sigma or"
-                " kernel__degree. A Gaussian's sigma is (2 * gamma) ** -0.5."
+                f"{name}={value!r} applies only to kernels given by name, and {kernel!r} would"
+                f" ignore it. Leave {name} out and set the kernel's own parameter, as in"
+                " kernel__sigma or kernel__degree. A Gaussian's sigma is (2 * gamma) ** -0.5."
             )
             if isinstance(kernel, Kernel):
                 raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
 
 def is_precomputed(kernel: Any) -> bool:

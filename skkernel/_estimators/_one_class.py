@@ -83,7 +83,9 @@ class DualOneClassSVM(OutlierMixin, DualModel):
         problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=min(1.0, scale) or 1.0)
         problem.floor = 1e-7 * total * scale  # the optimum is 0 if the data surrounds the origin
         solution = solve(gram, problem, settings, guess)
-        return Machine(solution.beta, 1.0, solution.offsets[0], solution)
+        # Free support vectors lie on the boundary: rounding must not make some of them outliers.
+        slack = min(1e-12 * scale, 1e-3 * settings.tol)
+        return Machine(solution.beta, 1.0, solution.offsets[0] + slack, solution)
 
     @property
     def offset_(self) -> Array:

@@ -1,6 +1,5 @@
 """The outcomes of a search, as the `cv_results_` of scikit-learn's searches."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from numbers import Real
@@ -10,6 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
+from skkernel._checks import warn
 from skkernel._estimators._folds import Outcome
 
 
@@ -47,9 +47,8 @@ def tabulate(
     )
     for metric in metrics or ["score"]:
         for part in dict.fromkeys(part for outcome in flat for part in outcome.scores):
-            store(
-                f"{part}_{metric}", [_number(o.scores.get(part), metric, error_score) for o in flat]
-            )
+            found = [outcome.scores.get(part, outcome.error) for outcome in flat]
+            store(f"{part}_{metric}", [_number(score, metric, error_score) for score in found])
             if part == "test":
                 means = np.nan_to_num(results[f"mean_test_{metric}"], nan=-np.inf)
                 results[f"rank_test_{metric}"] = rankdata(-means, "min").astype(np.int32)
@@ -57,9 +56,12 @@ def tabulate(
 
 
 def _number(score: Any, metric: str, error_score: float) -> float:
-    if score is None or isinstance(score, Exception):
+    score = score[metric] if isinstance(score, Mapping) else score
+    if isinstance(score, Exception):
         return error_score
-    return float(score[metric] if isinstance(score, Mapping) else score)
+    if not hasattr(score, "__float__") or np.size(score) != 1:
+        raise ValueError(f"scoring must return a number; got {score!r}.")
+    return float(np.ravel(score)[0])
 
 
 def _report_failures(outcomes: list[Outcome], error_score: float) -> None:
@@ -72,10 +74,8 @@ def _report_failures(outcomes: list[Outcome], error_score: float) -> None:
         raise ValueError(f"All the {len(fits)} fits failed.{summary(fits)}") from fits[0]
     if fits:
         message = f"{len(fits)} fits failed out of {len(outcomes)}, and score {error_score}."
-        warnings.warn(message + summary(fits), FitFailedWarning, stacklevel=2)
-    scores = [
-        s for outcome in outcomes for s in outcome.scores.values() if isinstance(s, Exception)
-    ]
+        warn(message + summary(fits), FitFailedWarning)
+    scores = [error for outcome in outcomes for error in outcome.scoring_errors()]
     if scores:
         message = f"Scoring failed {len(scores)} times, for a score of {error_score}."
-        warnings.warn(message + summary(scores), stacklevel=2)
+        warn(message + summary(scores))

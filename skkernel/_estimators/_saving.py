@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from skkernel._data import Data, is_frame
+from skkernel._data import Array, Data, is_frame
 
 FORMAT_VERSION = 1
 
@@ -23,7 +25,7 @@ class Estimator(BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as attributes."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     @contextmanager
     def _refitting(self) -> Iterator[Self]:
@@ -32,19 +34,22 @@ class Estimator(BaseEstimator):
         for name in [name for name in vars(twin) if name[-1] == "_" and name != "_derived_"]:
             delattr(twin, name)
         yield twin
-        self.__dict__ = vars(twin)
+        self.__dict__ = twin.__dict__
 
     def _copy(self, **changes: Any) -> Self:
         """A shallow copy."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _derived_={}, **changes)
+        twin.__dict__.update(vars(self), _derived_={}, **changes)
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_derived_"}
         frames = [name for name, value in state.items() if is_frame(value)]
+        matrices = [name for name, value in state.items() if sparse.issparse(value)]
         state |= {name: _columns(state[name]) for name in frames}
-        return state | {"_format": {"version": FORMAT_VERSION, "frames": frames}}
+        state |= {name: _entries(state[name]) for name in matrices}
+        layout = {"version": FORMAT_VERSION, "frames": frames, "sparse": matrices}
+        return state | {"_format": layout}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -55,18 +60,37 @@ class Estimator(BaseEstimator):
                 f" reads formats up to {FORMAT_VERSION}. Upgrade skkernel."
             )
         state |= {name: _frame(**state[name]) for name in layout["frames"]}
+        state |= {name: _matrix(**state[name]) for name in layout["sparse"]}
         if any(name[-1] == "_" for name in state):
             state["_derived_"] = {}
-        vars(self).update(state)
+        self.__dict__.update(state)
 
 
 def _columns(frame: Data) -> dict[str, Any]:
     """A frame as plain arrays: pickles of frames do not outlast their library's version."""
     table = nw.from_native(frame, eager_only=True)
-    columns = [column.to_numpy() for column in table.iter_columns()]
+    columns = [_values(column) for column in table.iter_columns()]
     return {"library": table.implementation.value, "names": table.columns, "columns": columns}
 
 
-def _frame(library: str, names: list[Any], columns: list[Any]) -> Data:
-    values = [column.tolist() if column.dtype == object else column.copy() for column in columns]
-    return nw.from_dict(dict(zip(names, values, strict=True)), backend=library).to_native()  # type: ignore[arg-type]
+def _values(column: Any) -> Array | list[Any]:
+    values = column.to_numpy()
+    if values.ndim == 1 and values.dtype != object:
+        return values
+    pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    return [None if missing else value for value, missing in pairs]
+
+
+def _frame(library: Any, names: list[Any], columns: list[Any]) -> Data:
+    values = [column if isinstance(column, list) else np.array(column) for column in columns]
+    return nw.from_dict(dict(zip(names, values, strict=True)), backend=library).to_native()
+
+
+def _entries(matrix: Data) -> dict[str, Any]:
+    """A CSR matrix as plain arrays: SciPy's pickles name its private modules."""
+    arrays = [matrix.data, matrix.indices, matrix.indptr]
+    return {"arrays": arrays, "shape": matrix.shape, "legacy": sparse.isspmatrix(matrix)}
+
+
+def _matrix(arrays: list[Array], shape: tuple[int, int], legacy: bool) -> Data:
+    return (sparse.csr_matrix if legacy else sparse.csr_array)(tuple(arrays), shape=shape)

@@ -2,23 +2,21 @@
 
 import itertools
 import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skkernel._data import Array, Data, take
-from skkernel._estimators import _kernel
+from skkernel._checks import Interval, check, check_jobs, warn
+from skkernel._data import Array, is_frame, take
+from skkernel._estimators import _kernel, _scoring
 from skkernel._estimators._distribute import distribute
 from skkernel._estimators._docs import document
 from skkernel._estimators._folds import Outcome, Search, run
@@ -83,7 +81,8 @@ class DualSVCCV(ClassifierMixin, Estimator):
     {solver}
     {classifier}
     n_jobs : int, default=None
-        joblib workers to distribute the candidates and folds to. Threads are used without it.
+        joblib workers to distribute the candidates and folds to. None follows
+        ``joblib.parallel_config``. Threads are used without any.
 
     Attributes
     ----------
@@ -95,8 +94,10 @@ class DualSVCCV(ClassifierMixin, Estimator):
         That candidate, fitted on all data.
     n_splits_ : int
         The number of folds.
-    refit_time_ : float
-        The seconds that the last fit took.
+    refit_time_, n_iter_ : float, ndarray
+        The seconds and the iterations that the last fit took.
+    scorer_, multimetric_ : callable or dict, bool
+        The scorer, and whether there are several metrics.
     classes_ : ndarray of shape (n_classes,)
         The labels.
 
@@ -140,6 +141,19 @@ class DualSVCCV(ClassifierMixin, Estimator):
     ) -> None:
         self._keep(locals())
 
+    kernel: Any
+    Cs: Any
+    kernel_grid: Any
+    cv: Any
+    scoring: Any
+    refit: Any
+    error_score: Any
+    return_train_score: bool
+    probability: bool
+    tol: float
+    verbose: int
+    n_jobs: int | None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate on every fold, then fit the best one on all data.
 
@@ -160,9 +174,24 @@ class DualSVCCV(ClassifierMixin, Estimator):
             twin._search(X, y, sample_weight, groups)
         return self
 
-    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+    def _check_arguments(self) -> None:
+        check_jobs(self.n_jobs)
         if not isinstance(self.error_score, Real) and self.error_score != "raise":
             raise ValueError(f"error_score must be a number or 'raise'; got {self.error_score!r}.")
+        if self.Cs is not None and (np.ndim(self.Cs) != 1 or not len(self.Cs)):
+            raise ValueError(f"Cs must list values of C, as in [0.1, 1, 10]; got {self.Cs!r}.")
+        if isinstance(scorers := self._scorers(), dict):
+            self._check_refit(list(scorers))
+
+    def _check_refit(self, metrics: list[str]) -> None:
+        if self.refit and not callable(self.refit) and self.refit not in metrics:
+            raise ValueError(
+                f"With several metrics, refit must name one of {metrics} or be False;"
+                f" got {self.refit!r}."
+            )
+
+    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+        self._check_arguments()
         template = self._template()
         probe = template._copy()
         data = probe._prepare(X, y, sample_weight)
@@ -175,23 +204,21 @@ class DualSVCCV(ClassifierMixin, Estimator):
         splits = [(rows[train], rows[test]) for train, test in splitter.split(X, labels, groups)]
         if not splits:
             raise ValueError("cv gave no splits. An iterator of splits can be used only once.")
-        Cs = DEFAULT_CS if self.Cs is None else self.Cs
+        Cs = list(DEFAULT_CS if self.Cs is None else self.Cs)
         grids = [grid | {"C": Cs} for grid in self._kernel_grids(template, data)]
         candidates = list(ParameterGrid(grids))
         kernels = list(
             ParameterGrid([{k: v for k, v in grid.items() if k != "C"} for grid in grids])
         )
-        plain = self.scoring is None or self.scoring == "accuracy"
-        scorer = _accuracy if plain else partial(_score, check_scoring(template, self.scoring))
         search = Search(
             template,
-            data.X,
+            X if is_frame(X) and not _kernel.is_precomputed(self.kernel) else data.X,
             labels,
             weight,
             splits,
             kernels,
-            list(Cs),
-            scorer,
+            Cs,
+            _scoring.for_folds(template, self.scoring),
             self.return_train_score,
         )
 
@@ -204,10 +231,8 @@ class DualSVCCV(ClassifierMixin, Estimator):
             for c in range(len(Cs))
             for kernel in range(first, last)
         ]
-        self.cv_results_, self.n_splits_ = (
-            tabulate(candidates, table, self.error_score),
-            len(splits),
-        )
+        self.cv_results_ = tabulate(candidates, table, self.error_score)
+        self.n_splits_ = len(splits)
         self._choose()
         if self.refit:
             start = time.perf_counter()
@@ -215,7 +240,7 @@ class DualSVCCV(ClassifierMixin, Estimator):
                 n_jobs=self.n_jobs, **clone(self.best_params_, safe=False)
             )
             self.best_estimator_ = best.fit(X, labels, weight)
-            self.refit_time_ = time.perf_counter() - start
+            self.refit_time_, self.n_iter_ = time.perf_counter() - start, best.n_iter_
 
     def _template(self) -> DualSVC:
         shared = DualSVC().get_params().keys() & vars(self).keys() - {"verbose", "n_jobs"}
@@ -230,11 +255,18 @@ class DualSVCCV(ClassifierMixin, Estimator):
         named = isinstance(template.kernel, str)
         known = _kernel.DEFAULTS if named else getattr(template.kernel, "get_params", dict)()
         grids = [given] if isinstance(given, Mapping) else given
+        if not (
+            isinstance(grids, Sequence) and grids and all(isinstance(g, Mapping) for g in grids)
+        ):
+            raise ValueError(
+                "kernel_grid must be a dict such as {'sigma': [0.5, 1, 2]}, or a list of such"
+                f" dicts; got {given!r}."
+            )
         for name in (name for grid in grids for name in grid):
             if name not in known:
                 raise ValueError(
-                    f"kernel_grid names {name!r}, but the parameters of kernel={template.kernel!r} are"
-                    f" {sorted(known)}. For sigma, pass a kernel object such as Gaussian()."
+                    f"kernel_grid names {name!r}, but the parameters of kernel={template.kernel!r}"
+                    f" are {sorted(known)}. For sigma, pass a kernel object such as Gaussian()."
                 )
         return [
             {("" if named else "kernel__") + name: grid[name] for name in grid} for grid in grids
@@ -242,11 +274,7 @@ class DualSVCCV(ClassifierMixin, Estimator):
 
     def _run(self, search: Search) -> dict[tuple[int, int], list[Outcome]]:
         tasks = list(itertools.product(range(len(search.kernels)), range(len(search.splits))))
-        results = (
-            run(search, tasks)
-            if self.n_jobs is None
-            else distribute(run, search, tasks, self.n_jobs)
-        )
+        results = distribute(run, search, tasks, self.n_jobs)
         outcomes: dict[tuple[int, int], list[Outcome]] = {}
         with (
             progress(self.verbose, len(tasks), self.tol, type(self).__name__) as report,
@@ -254,43 +282,45 @@ class DualSVCCV(ClassifierMixin, Estimator):
         ):
             for path in results:
                 for outcome in path if self.error_score == "raise" else ():
-                    for result in outcome.error, *outcome.scores.values():
-                        if isinstance(result, Exception):
-                            raise result
+                    if errors := [outcome.error] if outcome.error else outcome.scoring_errors():
+                        raise errors[0]
                 report(len(outcomes), 0)
                 outcomes[tasks[len(outcomes)]] = path
         return outcomes
 
     def _choose(self) -> None:
         results = self.cv_results_
-        metric = (
-            self.refit
-            if isinstance(self.refit, str) and "rank_test_score" not in results
-            else "score"
-        )
+        metrics = [key.removeprefix("rank_test_") for key in results if key.startswith("rank_")]
+        self.multimetric_ = metrics != ["score"]
+        if self.multimetric_:
+            self._check_refit(metrics)
+            if not self.refit:
+                return
         if callable(self.refit):
             self.best_index_ = self.refit(results)
-        elif f"rank_test_{metric}" in results:
+            allowed = Interval(0, len(results["params"]), "[)", integer=True)
+            check("The result of refit", self.best_index_, allowed)
+        else:
+            metric = self.refit if self.multimetric_ else "score"
             if np.isnan(results[f"mean_test_{metric}"]).all():
-                warnings.warn(
-                    "No candidate has a finite score, so the first is taken.", stacklevel=2
-                )
+                warn("No candidate has a finite score, so the first is taken.")
             self.best_index_ = int(results[f"rank_test_{metric}"].argmin())
             self.best_score_ = float(results[f"mean_test_{metric}"][self.best_index_])
-        elif self.refit:
-            raise ValueError(
-                f"With several metrics, refit must name one or be False; got {self.refit!r}."
-            )
-        else:
-            return
         self.best_params_ = results["params"][self.best_index_]
         for name, best in self.best_params_.items():
             column = results[f"param_{name}"]
-            values = () if column.dtype == object else np.unique(column.compressed())
+            values: Any = [] if column.dtype == object else np.unique(column.compressed())
             if len(values) > 2 and best in (values[0], values[-1]) and best != np.inf:
                 side = "smaller" if best == values[0] else "larger"
-                message = f"The best {name}, {best:.3g}, is on the edge of the grid. Try {side} values too."
-                warnings.warn(message, stacklevel=2)
+                warn(f"The best {name}, {best:.3g}, is on the edge of the grid. Try {side} values.")
+
+    def _scorers(self) -> Any:
+        return _scoring.scorers(self._template(), self.scoring)
+
+    @property
+    def scorer_(self) -> Any:
+        check_is_fitted(self)
+        return self._scorers()
 
     predict = _delegate("predict")
     decision_function = _delegate("decision_function")
@@ -300,18 +330,8 @@ class DualSVCCV(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The best estimator's score by `scoring`, as in ``GridSearchCV``."""
         check_is_fitted(self, "best_estimator_")
-        score = _score(
-            check_scoring(self.best_estimator_, self.scoring),
-            self.best_estimator_,
-            X,
-            y,
-            sample_weight,
-        )
-        return (
-            score[self.refit]
-            if isinstance(score, Mapping) and isinstance(self.refit, str)
-            else score
-        )
+        score = _scoring.score(self.scorer_, self.best_estimator_, X, y, sample_weight)
+        return score[self.refit] if self.multimetric_ and isinstance(self.refit, str) else score
 
     def __sklearn_is_fitted__(self) -> bool:
         return "cv_results_" in vars(self)
@@ -320,24 +340,6 @@ class DualSVCCV(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = self._template().__sklearn_tags__().input_tags
         return tags
-
-
-def _accuracy(model: DualSVC, X: Data, y: Array, weight: Array | None) -> float:
-    """scikit-learn's scorer spends longer on checking the labels than a small fit takes."""
-    return float(np.average(model.predict(X) == y, weights=weight))
-
-
-def _score(scorer: Callable[..., Any], model: DualSVC, X: Data, y: Array, weight: Any) -> Any:
-    if weight is not None:
-        try:
-            return scorer(model, X, y, sample_weight=weight)
-        except TypeError as error:
-            if "sample_weight" not in str(error):
-                raise
-        warnings.warn(
-            f"{scorer} takes no sample_weight, so its scores are unweighted.", stacklevel=2
-        )
-    return scorer(model, X, y)
 
 
 def _sigmas(data: TrainingSet) -> list[float]:

@@ -120,7 +120,8 @@ class DualNuSVC(DualClassifier):
     ----------
     nu : float in (0, 1], default=0.5
         At least this share of the samples are support vectors, and at most this share violate the
-        margin. It cannot exceed twice the smaller class's share of any pair of classes.
+        margin. It cannot exceed twice the smaller class's share of any pair of classes. Shares
+        count the weights of samples and of classes.
     {kernel}
     {named}
     {solver}
@@ -184,7 +185,9 @@ class DualNuSVC(DualClassifier):
     def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
         gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
         factor = factor / factor.min()  # class weights widen the box of the heavier class
-        reach, half = sign * weight * factor, self.nu * weight.sum() / 2
+        totals = np.bincount(sign > 0, weight * factor)
+        wanted = self.nu * totals.mean()
+        reach, half = sign * weight * factor, min(wanted, totals.min())
         problem = Problem.between(np.zeros(len(sign)), reach, sign > 0, (-half, half), unit=None)
         solution = solve(gram, problem, settings, guess)
         # The solution is scaled so that the margin lies at ±1.
@@ -195,12 +198,16 @@ class DualNuSVC(DualClassifier):
                 f"With nu={self.nu}, no margin is left: the classes overlap by more than that share"
                 " (or max_iter stopped the solver too soon). Raise nu, or use a richer kernel."
             )
+        # Class weights may ask more of the lighter class than it has. All of it then violates the
+        # margin, so any wider margin is optimal too: widen it, away from the heavier class.
+        unit, heavy = unit * wanted / half, totals.argmax()
+        offset = solution.offsets[heavy] / unit + 2 * heavy - 1
         scaled = replace(
             solution,
+            violation=solution.violation * half / wanted,
             objective=solution.objective / unit**2,
             squared_norm=solution.squared_norm / unit**2,
         )
-        offset = solution.offsets.mean() / unit
         return Machine(
             solution.beta / unit, factor / unit, offset, scaled, offset - solution.score / unit
         )

@@ -34,9 +34,11 @@ class DualRegressor(RegressorMixin, DualModel):
         y, side = np.tile(data.y - level, 2), np.repeat([1.0, -1.0], n)
         # tol is in the targets' units, unless they are so small that it would ask for nothing,
         # or so large that it would ask for more digits than there are.
-        spread = np.sqrt(np.cov(data.y, aweights=data.weight, ddof=0))
+        spread = float(np.cov(y[:n], aweights=data.weight, ddof=0)) ** 0.5
         unit = max(min(1.0, 2 * spread), 1e-7 * spread) or 1.0
         problem = self._problem(y, side, side * self.C * np.tile(data.weight, 2), unit)
+        if not spread:  # the optimum is 0, and no measure for the gap
+            problem.floor = problem.upper.sum()
         solution = solve(Repeated(gram, np.tile(np.arange(n), 2)), problem, settings)
         beta = solution.beta[:n] + solution.beta[n:]
         if len(problem.totals) == 1:  # the model holds the net coefficients, so certify those

@@ -87,8 +87,9 @@ class TrainingSet:
         if sparse.issparse(X):
             X = X if X.has_canonical_format else X.tocoo().tocsr()
             shares = share.repeat(np.diff(X.indptr))
-            mean, zeros = shares @ X.data, share @ (width - np.diff(X.indptr))
-            return float(shares @ (X.data - mean) ** 2 + zeros * mean**2)
+            values = np.where(shares > 0, X.data, 0)
+            mean, zeros = shares @ values, share @ (width - np.diff(X.indptr))
+            return float(shares @ (values - mean) ** 2 + zeros * mean**2)
         step, anchor, sums = 2**17 // width + 1, X[self.rows[0], 0], np.zeros(2)
         for first in range(0, n, step):
             kept = share[first : first + step]
