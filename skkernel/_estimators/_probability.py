@@ -10,6 +10,9 @@ from skkernel._data import Array
 FOLDS = 5
 # Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
 FOLD_TOL = 1e-2
+# Imagined samples of each label, which keep a sigmoid from certainty. Platt's 1 leaves well
+# separated classes underconfident, the more so the more pairs there are.
+PRIOR = 0.5
 
 
 def assign_folds(y: Array, random: np.random.RandomState) -> Array:
@@ -33,7 +36,8 @@ def fit_sigmoids(
 
     w = w * np.maximum(1, sizes / total(w)).repeat(sizes)  # a sample is evidence, however light
     ones, zeros = total(w * y), total(w * ~y)
-    target = np.where(y, ((ones + 1) / (ones + 2)).repeat(sizes), (1 / (zeros + 2)).repeat(sizes))
+    high, low = (ones + PRIOR) / (ones + 2 * PRIOR), PRIOR / (zeros + 2 * PRIOR)
+    target = np.where(y, high.repeat(sizes), low.repeat(sizes))
     mean = total(w * f) / total(w)
     f = f - mean.repeat(sizes)
     spread = np.sqrt(total(w * f * f) / total(w)) + 1e-300
