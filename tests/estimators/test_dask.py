@@ -1,0 +1,146 @@
+"""Searches and pairs of classes on a Dask cluster of two processes on this machine."""
+
+import faulthandler
+import os
+from collections import Counter
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from skkernel import DualSVC, DualSVCCV
+from tests.estimators.common import bell, clouds
+
+distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=50,
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def cluster(client):
+    """joblib on the whole cluster. A hang ends the run with a traceback."""
+    faulthandler.dump_traceback_later(300, exit=True, file=2)
+    client.wait_for_workers(2)
+    yield lambda: joblib.parallel_config(backend="dask")
+    faulthandler.cancel_dump_traceback_later()
+
+
+class Spy:
+    """Travels with the data, and notes each process that it arrives in or is used in."""
+
+    def __init__(self, folder, kills=0):
+        self.folder, self.kills, self.home = Path(folder), kills, os.getpid()
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        self.note("arrived")
+
+    def note(self, event):
+        if os.getpid() != self.home:
+            with (self.folder / event).open("a") as file:
+                print(os.getpid(), file=file)
+
+    def notes(self, event):
+        path = self.folder / event
+        return path.read_text().split() if path.exists() else []
+
+    def work(self):
+        """The first worker to have received the data dies after a few calls, if asked to."""
+        self.note("used")
+        me, dead = str(os.getpid()), self.notes("died")
+        first = next((pid for pid in self.notes("arrived") if pid not in dead), None)
+        if me == first and len(dead) < self.kills and self.notes("used").count(me) > 2:
+            self.note("died")
+            os._exit(1)
+
+    def kernel(self, A, B):
+        self.work()
+        return bell(A, B)
+
+    def score(self, model, X, y):
+        self.work()
+        return np.mean((2 * y - 1) * model.decision_function(X))
+
+
+def search(spy, **arguments):
+    grid = {"sigma": [0.5, 1, 2, 4]}
+    return DualSVCCV(Cs=[1, 10], kernel_grid=grid, cv=3, scoring=spy.score, **arguments)
+
+
+def assert_same_search(got, wanted):
+    for key in wanted.cv_results_:
+        if key.endswith("_score"):
+            assert_array_equal(got.cv_results_[key], wanted.cv_results_[key])
+    assert got.best_params_ == wanted.best_params_
+
+
+def assert_sent_once_to_both_workers(spy):
+    assert len(set(spy.notes("used"))) == 2
+    assert Counter(spy.notes("arrived")) == Counter(set(spy.notes("used")))
+
+
+@pytest.mark.parametrize("n_jobs", [-1, None])
+def test_a_search(cluster, tmp_path, n_jobs):
+    (X, y), spy = clouds(400), Spy(tmp_path)
+    wanted = search(spy).fit(X, y)
+    with cluster():
+        assert_same_search(search(spy, n_jobs=n_jobs).fit(X, y), wanted)
+    assert_sent_once_to_both_workers(spy)
+
+
+def test_pairs_of_classes(cluster, tmp_path):
+    (X, y), spy = clouds(400, 5), Spy(tmp_path)
+    wanted = DualSVC(kernel=spy.kernel).fit(X, y)
+    with cluster():
+        model = DualSVC(kernel=spy.kernel, n_jobs=-1).fit(X, y)
+        with pytest.raises(ValueError, match="not separable"):
+            DualSVC(kernel="linear", C=np.inf, n_jobs=-1).fit(X, y)
+    assert_array_equal(model.dual_coef_, wanted.dual_coef_)
+    assert_array_equal(model.intercept_, wanted.intercept_)
+    assert_sent_once_to_both_workers(spy)
+
+
+def test_searches_that_are_themselves_tasks(cluster):
+    def best(seed):
+        return DualSVCCV(kernel="rbf", Cs=[1, 10], cv=2).fit(*clouds(seed=seed)).best_score_
+
+    wanted = [best(seed) for seed in range(3)]
+    with cluster():
+        assert joblib.Parallel()(joblib.delayed(best)(seed) for seed in range(3)) == wanted
+
+
+def test_the_worker_that_holds_the_data_is_killed(cluster, tmp_path):
+    (X, y), spy = clouds(400), Spy(tmp_path, kills=1)
+    wanted = search(spy).fit(X, y)
+    with cluster():
+        assert_same_search(search(spy, n_jobs=-1).fit(X, y), wanted)
+    assert spy.notes("died") == spy.notes("arrived")[:1]
+
+
+def test_a_task_that_kills_every_worker_is_an_error(cluster):
+    model = DualSVCCV(kernel="rbf", Cs=[1], cv=2, scoring=lambda *fold: os._exit(1), n_jobs=-1)
+    with cluster(), pytest.raises(distributed.KilledWorker):
+        model.fit(*clouds())

@@ -1,0 +1,278 @@
+"""A fit as a guest in its process: threads, signals, memory, imports and output."""
+
+import itertools
+import multiprocessing
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import skkernel
+from skkernel import DualSVC, DualSVCCV, DualSVR
+from skkernel.kernels import Gaussian, Laplacian, ProfileKernel
+from tests.estimators.common import bell, clouds, exact, values
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def outcome(seed):
+    X, y = clouds(1500, 2 + seed % 2, width=8, seed=seed)
+    return DualSVC().fit(X, y).decision_function(X)
+
+
+class Watched(ProfileKernel):
+    """A Gaussian that calls `watch` whenever it is evaluated."""
+
+    statistic = "sqeuclidean"
+    watch = None
+
+    def profile(self, squared):
+        type(self).watch()
+        return np.exp(-squared)
+
+
+ESTIMATORS = {
+    "two classes": (DualSVC, 2),
+    "many classes": (DualSVC, 4),
+    "regression": (DualSVR, 2),
+    "search": (lambda kernel: DualSVCCV(kernel=kernel, Cs=[1], cv=2, cache_size=8), 2),
+}
+
+
+def test_concurrent_fits_in_threads_give_the_serial_result():
+    with threadpool_limits(1):
+        wanted = [outcome(seed) for seed in range(4)]
+    with threadpool_limits(2):
+        limits = blas_threads()
+        with ThreadPoolExecutor(4) as pool:
+            for got, serial in zip(pool.map(outcome, range(4)), wanted, strict=True):
+                assert_array_equal(got, serial)
+        assert blas_threads() == limits
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork:DeprecationWarning")
+def test_forked_workers_give_the_serial_result():
+    wanted = [outcome(seed) for seed in range(2)]
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        for got, serial in zip(pool.map_async(outcome, range(2)).get(60), wanted, strict=True):
+            assert_array_equal(got, serial)
+
+
+def test_loky_workers_give_the_serial_result():
+    results = joblib.Parallel(2)(joblib.delayed(outcome)(seed) for seed in range(2))
+    for seed, got in enumerate(results):
+        assert_array_equal(got, outcome(seed))
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_n_jobs_does_not_change_the_result(backend):
+    X, y = clouds(300, 4)
+    model = DualSVC(probability=True, random_state=0)
+    search = DualSVCCV(Cs=[1, 10], kernel_grid={"sigma": [0.5, 1, 2]}, cv=3, scoring="f1_macro")
+    wanted = model.fit(X, y).predict_proba(X), search.fit(X, y).cv_results_["mean_test_score"]
+    with joblib.parallel_config(backend=backend):
+        assert_array_equal(model.set_params(n_jobs=2).fit(X, y).predict_proba(X), wanted[0])
+        results = search.set_params(n_jobs=2).fit(X, y).cv_results_
+        assert_array_equal(results["mean_test_score"], wanted[1])
+        with pytest.raises(ValueError, match="not separable"):
+            DualSVC(kernel="linear", C=np.inf, n_jobs=2).fit(X, y)
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+@pytest.mark.parametrize("case", ESTIMATORS)
+def test_the_thread_limit_is_obeyed_and_restored(case, limit, monkeypatch):
+    make, classes = ESTIMATORS[case]
+    X, y = clouds(1200, classes)
+    before, counts, inner = threading.active_count(), [], []
+
+    def watch():
+        counts.append(threading.active_count() - before)
+        inner.extend([] if inner or len(counts) < 4 else blas_threads())
+
+    monkeypatch.setattr(Watched, "watch", watch)
+    with threadpool_limits(limit):
+        limits = blas_threads()
+        make(kernel=Watched()).fit(X, y).predict(X)
+        assert blas_threads() == limits
+    assert max(counts) <= (limit if limit > 1 else 0)
+    assert set(inner) <= {1}
+    assert threading.active_count() == before
+
+
+@posix
+@pytest.mark.parametrize("after", [3, 9])
+@pytest.mark.parametrize("case", ESTIMATORS)
+def test_ctrl_c_leaves_no_thread_and_the_old_model(case, after, monkeypatch):
+    make, classes = ESTIMATORS[case]
+    small, calls, lock = clouds(classes=classes), [], threading.Lock()
+
+    def watch():
+        with lock:
+            calls.append(None)
+            if len(calls) == after:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    model = make(kernel=Gaussian()).fit(*small)
+    wanted, threads = values(model, small[0]), set(threading.enumerate())
+    monkeypatch.setattr(Watched, "watch", watch)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with threadpool_limits(2):
+            limits = blas_threads()
+            with pytest.raises(KeyboardInterrupt):
+                model.set_params(kernel=Watched()).fit(*clouds(8000, classes))
+            assert blas_threads() == limits
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert set(threading.enumerate()) <= threads
+    assert_array_equal(values(model, small[0]), wanted)
+
+
+@pytest.mark.parametrize(
+    ("model", "n", "classes"),
+    [
+        (DualSVC(verbose=True, solver="smo"), 4000, 2),
+        (DualSVC(verbose=1), 60, 3),
+        (DualSVC(verbose=True, n_jobs=1), 60, 3),
+        (DualSVR(verbose=True), 60, 2),
+        (DualSVCCV(verbose=True, Cs=[1], cv=2), 60, 2),
+    ],
+)
+def test_one_progress_bar_runs_to_the_end(model, n, classes, capsys, monkeypatch):
+    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)  # so every update is shown
+    threads = set(threading.enumerate())
+    model.fit(*clouds(n, classes))
+    out, err = capsys.readouterr()
+    shares = [int(share) for share in re.findall(rf"{type(model).__name__}: +(\d+)%", err)]
+    assert (shares[0], shares[-1], err.count("\n"), out) == (0, 100, 1, "")
+    assert shares == sorted(shares)
+    assert len(set(shares)) > 2 or (isinstance(model, DualSVR) and "cvxopt" in model.solver_)
+    assert "violation" in err or n == 60
+    assert set(threading.enumerate()) <= threads
+    model.set_params(verbose=False).fit(*clouds(n, classes))
+    assert capsys.readouterr() == ("", "")
+
+
+def peak_megabytes(model, X, y):
+    tracemalloc.start()
+    try:
+        with threadpool_limits(2):
+            model.fit(X, y)
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [DualSVC(kernel=Laplacian(40)), DualSVCCV(kernel=Laplacian(40), Cs=[1], cv=2)],
+    ids=["fit", "search"],
+)
+def test_cache_size_is_a_ceiling(model):
+    """The matrix would take 69 MB. Tiles and samples take some besides the cache."""
+    X, y = clouds(3000, width=40)
+    wanted = model.fit(X, y).decision_function(X[:50])
+    assert peak_megabytes(model.set_params(cache_size=8), X, y) < 8 + 16
+    assert_allclose(model.decision_function(X[:50]), wanted, atol=5e-3)
+
+
+def test_a_dense_qp_that_does_not_fit_is_refused_before_any_work():
+    entries = []
+
+    def kernel(A, B):
+        entries.append(len(A) * len(B))
+        return bell(A, B)
+
+    with pytest.raises(ValueError, match=r"needs 572 MB.*solver='smo'"):
+        DualSVC(kernel=kernel, solver="cvxopt", cache_size=100).fit(*clouds(5000))
+    assert sum(entries) < 5000**2 / 100
+
+
+def python(code, folder, **environment):
+    environment = os.environ | environment
+    environment.pop("NUMBA_CACHE_DIR", None)
+    subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+
+
+def test_small_fits_do_not_import_numba():
+    code = """
+import sys
+import numpy as np
+from skkernel import *
+X = np.random.default_rng(0).normal(size=(200, 4))
+y = np.digitize(X[:, 0], [-0.4, 0.4])
+for machine in DualSVC, DualNuSVC, DualOneClassSVM, DualSVR, DualNuSVR:
+    for kernel in "rbf", "linear", "poly":
+        machine(kernel=kernel).fit(X, y).predict(X)
+        assert "numba" not in sys.modules, (machine, kernel)
+DualSVC(probability=True).fit(X, y).predict_proba(X)
+assert "numba" not in sys.modules
+"""
+    python(code, Path(skkernel.__file__).parents[1])
+
+
+def test_a_read_only_installation(tmp_path):
+    package = Path(skkernel.__file__).parent
+    shutil.copytree(package, tmp_path / "skkernel", ignore=shutil.ignore_patterns("__pycache__"))
+    # Files where the caches would go stop even the superuser.
+    for folder in [path.parent for path in tmp_path.rglob("__init__.py")]:
+        (folder / "__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    code = """
+import os, sys
+import numpy as np
+import skkernel
+assert os.path.samefile(os.path.dirname(skkernel.__file__), "skkernel")
+X = np.random.default_rng(0).normal(size=(100, 2))
+assert skkernel.DualSVC(solver="smo").fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.9
+assert "numba" in sys.modules
+"""
+    python(code, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home), LOCALAPPDATA=str(home))
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_warm_start_saves_iterations(classes):
+    X, y = clouds(400, classes)
+    X[:50], y[:50] = X[50:100], y[50:100]
+    model = DualSVC(solver="smo", warm_start=True, tol=1e-5)
+    cold = model.fit(X, y).n_iter_.sum()
+    assert model.fit(X, y).n_iter_.sum() < cold / 10
+    assert model.set_params(warm_start=False).fit(X, y).n_iter_.sum() == cold
+
+
+@pytest.mark.parametrize("solver", ["auto", "smo"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_warm_start_is_right_whatever_has_changed(classes, solver):
+    X, y = clouds(60, classes)
+    warm = exact(DualSVC, warm_start=True, solver=solver).fit(X, y)
+    for arguments, data in [
+        ({"C": 30}, (X, y)),
+        ({"C": 0.1}, (X, y)),
+        ({"C": 1}, (X, y[::-1])),
+        ({}, (X, y, np.arange(60) % 3)),
+        ({"kernel": "poly"}, (np.round(X[:, :2]), y)),
+        ({"kernel": "rbf"}, (X[:40], y[:40])),
+        ({}, (X[:40], np.arange(40) % 4)),
+    ]:
+        warm.set_params(**arguments).fit(*data)
+        cold = DualSVC(**warm.get_params() | {"solver": "cvxopt"}).fit(*data)
+        assert_allclose(values(warm, data[0]), values(cold, data[0]), atol=1e-5)

@@ -1,0 +1,309 @@
+"""DualSVCCV beside GridSearchCV."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.datasets import make_moons
+from sklearn.exceptions import FitFailedWarning
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.metrics import make_scorer, roc_auc_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    cross_val_score,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from skkernel import DualSVC, DualSVCCV
+from skkernel.kernels import Gaussian, Mismatch, Normalized, Polynomial, WeightedSum
+from tests.estimators.common import bell, clouds, table, table_kernel, words
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
+
+OF_THE_SEARCH = {"cv", "scoring", "refit", "error_score", "return_train_score"}
+SIGMAS = {"sigma": [2.0, 0.7]}
+
+
+def mean_value(model, X, y, sample_weight=None):
+    """Unlike accuracy, this score shows any change in the model."""
+    f = model.decision_function(X).reshape(len(y), -1)
+    return np.average(np.tanh(f[:, 0]), weights=sample_weight)
+
+
+def searches(kernel=None, kernel_grid=SIGMAS, Cs=(10, 0.3), **arguments):
+    """An unfitted DualSVCCV, and the GridSearchCV that it stands for."""
+    arguments = {"cv": 3, "scoring": mean_value, "tol": 1e-7} | arguments
+    kernel = Gaussian() if kernel is None else kernel
+    prefix = "" if isinstance(kernel, str) else "kernel__"
+    grids = kernel_grid if isinstance(kernel_grid, list) else [kernel_grid]
+    theirs = GridSearchCV(
+        DualSVC(kernel=kernel, **{n: v for n, v in arguments.items() if n not in OF_THE_SEARCH}),
+        [{prefix + name: grid[name] for name in grid} | {"C": Cs} for grid in grids],
+        **{name: value for name, value in arguments.items() if name in OF_THE_SEARCH},
+    )
+    return DualSVCCV(kernel=kernel, kernel_grid=kernel_grid, Cs=Cs, **arguments), theirs
+
+
+def assert_same_results(ours, theirs, atol=1e-5):
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    for key, wanted in theirs.cv_results_.items():
+        got = ours.cv_results_[key]
+        assert (type(got), len(got)) == (type(wanted), len(wanted)), key
+        if key == "params":
+            assert [list(p.items()) for p in got] == [list(p.items()) for p in wanted]
+            continue
+        assert got.dtype == wanted.dtype, key
+        if key.startswith("param_"):
+            assert got.tolist() == wanted.tolist()
+        elif key.endswith("_time"):
+            assert (got >= 0).all()
+        else:
+            assert_allclose(got, wanted, atol=atol, err_msg=key)
+    for name in "best_index_", "best_params_", "n_splits_", "multimetric_":
+        assert getattr(ours, name, None) == getattr(theirs, name, None)
+    assert_allclose(*(getattr(s, "best_score_", np.nan) for s in (ours, theirs)), atol=atol)
+    assert type(ours.scorer_) is type(theirs.scorer_)
+
+
+def compare(X, y, metadata=None, atol=1e-5, **arguments):
+    ours, theirs = (search.fit(X, y, **metadata or {}) for search in searches(**arguments))
+    assert_same_results(ours, theirs, atol)
+    if ours.refit:
+        assert_array_equal(ours.classes_, theirs.classes_)
+        assert ours.best_estimator_.get_params() == theirs.best_estimator_.get_params()
+        assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
+        assert_array_equal(ours.predict(X), theirs.predict(X))
+        assert ours.score(X, y) == theirs.score(X, y)
+    return ours, theirs
+
+
+CASES = {
+    "plain": {},
+    "accuracy": {"scoring": None, "return_train_score": True},
+    "metrics": {
+        "scoring": ["f1_macro", "accuracy"],
+        "refit": "accuracy",
+        "return_train_score": True,
+    },
+    "named metrics": {"scoring": {"b": mean_value, "a": "accuracy"}, "refit": False},
+    "dict scorer": {"scoring": lambda *data: {"z": 1, "a": mean_value(*data)}, "refit": "a"},
+    "refit by function": {"refit": lambda results: 2},
+    "no refit": {"refit": False},
+    "shuffle": {"cv": ShuffleSplit(2, train_size=0.5, test_size=0.2, random_state=0)},
+    "repeated rows": {"cv": [(np.arange(70) % 40, np.arange(30, 60))]},
+    "scale": {"kernel": "rbf", "kernel_grid": {"gamma": ["scale", "auto", 0.1]}},
+    "poly": {"kernel": "poly", "kernel_grid": {"degree": [2, 9], "coef0": [1.0]}, "gamma": 0.05},
+    "linear": {"kernel": "linear", "kernel_grid": {}},
+    "callable": {"kernel": bell, "kernel_grid": {}},
+    "nested": {
+        "kernel": 0.5 * RBF() + Normalized(Polynomial()),
+        "kernel_grid": {"k1__k2__length_scale": [1, 2.5], "k2__kernel__degree": np.array([3])},
+    },
+    "parts": {
+        "kernel": WeightedSum([("near", Gaussian()), ("far", Gaussian(3))]),
+        "kernel_grid": [{"near__sigma": [0.5], "weights": [[1, 2], [2, 0]]}, {"far": [RBF(2)]}, {}],
+    },
+    "sigma for each feature": {"kernel_grid": {"sigma": [[1, 2, 3], 2.0]}},
+    "hard margin": {"Cs": np.array([np.inf, 1]), "kernel_grid": {"sigma": [0.7]}},
+    "no multiplier at C": {"Cs": [1, 1e4, 1e5], "kernel_grid": {"sigma": [0.7]}, "scoring": None},
+    "balanced": {"class_weight": "balanced", "cv": KFold(3), "decision_function_shape": "ovo"},
+    "cvxopt": {"solver": "cvxopt"},
+    "tiles": {"cache_size": 0.01},
+}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("case", CASES)
+def test_results_are_those_of_a_grid_search(case, classes):
+    X, y = clouds(60, classes)
+    compare(X, np.array(["c", "a", "b"])[y], **CASES[case])
+
+
+@pytest.mark.parametrize("cache_size", [1024, 0.5])
+def test_more_rows_at_the_default_tolerance(cache_size):
+    compare(*clouds(500), atol=1e-3, tol=1e-3, scoring="roc_auc", cache_size=cache_size)
+
+
+@pytest.mark.parametrize("scoring", [None, "balanced_accuracy", mean_value])
+def test_weights_and_groups(scoring):
+    X, y = clouds(90, 3)
+    metadata = {"sample_weight": np.arange(90) % 4, "groups": np.arange(90) % 5}
+    compare(X, y, metadata, cv=GroupKFold(3), scoring=scoring)
+
+
+def test_a_scorer_that_takes_no_weights():
+    (X, y), weight = clouds(), 1 + np.arange(60) % 4
+    scoring = {"plain": make_scorer(lambda y, guess: np.mean(y == guess)), "weighted": "roc_auc"}
+    ours, theirs = searches(scoring=scoring, refit=False)
+    for search in ours, theirs:
+        with pytest.warns(UserWarning, match="sample_weight"):
+            search.fit(X, y, sample_weight=weight)
+    assert_same_results(ours, theirs)
+
+
+def test_probabilities():
+    X, y = clouds(90, 3)
+    ours, theirs = compare(
+        X, y, atol=5e-3, probability=True, random_state=0, scoring="neg_log_loss"
+    )
+    assert_array_equal(ours.predict_proba(X), theirs.predict_proba(X))
+    assert not hasattr(DualSVCCV(), "predict_proba")
+
+
+def test_sparse_precomputed_and_duplicate_rows():
+    X, y = clouds(60, 3)
+    compare(sparse.coo_array(np.maximum(X, 0)), y)
+    compare(bell(X, X), y, kernel="precomputed", kernel_grid={})
+    compare(np.round(X), y)
+
+
+def test_a_class_that_a_fold_lacks():
+    X, y = clouds(60, 3)
+    order = np.argsort(y)
+    compare(X[order], y[order], cv=KFold(3))
+
+
+def test_strings():
+    X, y = words()
+    X[0] += "n"  # one fold is trained on a smaller alphabet
+    compare(X, y, kernel=Normalized(Mismatch()), kernel_grid={"kernel__k": [2, 3]})
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_mixed_frames(frame):
+    columns, y = table()
+    compare(frame(columns), y, kernel=table_kernel(), kernel_grid={"k1__k1__kernel__sigma": [1, 3]})
+
+
+@pytest.mark.filterwarnings("error:X (has|does not have valid) feature names")
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_scorer_gets_the_frame_and_may_predict_on_other_rows(frame):
+    def subgroup(model, X, y):
+        rows = np.flatnonzero(np.asarray(X["c"]) > -1)
+        part = X.iloc[rows] if frame is pd.DataFrame else X[rows]
+        return roc_auc_score(np.asarray(y)[rows], model.decision_function(part))
+
+    X, y = clouds(90)
+    compare(frame(dict(zip("abc", X.T, strict=True))), y, scoring=subgroup)
+
+
+def test_a_scorer_sees_the_candidate():
+    def describe(model, X, y):
+        return {"C": model.C, "sigma": model.kernel.sigma, "SVs": len(model.support_vectors_)}
+
+    compare(*clouds(), scoring=describe, refit=False)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", Gaussian()], ids=str)
+def test_nothing_leaks_from_the_validation_fold(kernel):
+    (X, y), Z = clouds(), clouds(seed=1)[0]
+    search = DualSVCCV(
+        kernel=kernel,
+        Cs=[1, 10],
+        cv=[(np.arange(40), np.arange(40, 60)), (np.arange(20, 60), np.arange(20))],
+        class_weight="balanced",
+        scoring=lambda model, X, y: model.decision_function(Z).mean(),
+        tol=1e-8,
+    )
+    wanted = search.fit(X, y).cv_results_["split0_test_score"]
+    X[40:], y[40:] = 30 * X[40:] + 100, 0
+    assert_allclose(search.fit(X, y).cv_results_["split0_test_score"], wanted, atol=1e-6)
+
+
+def lopsided(A, B):
+    return bell(A, B + 1)
+
+
+def spoiled(A, B):
+    """Fine on the diagonal, which is looked at first."""
+    return bell(A, B) * (np.nan if len(A) > 32 else 1)
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the")
+@pytest.mark.parametrize("error_score", [np.nan, -5])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"kernel": Normalized(bell), "kernel_grid": {"kernel": [lopsided, bell]}},
+        {"kernel": Normalized(bell), "kernel_grid": {"kernel": [spoiled, bell]}},
+        {"Cs": [1, -1]},
+        {"kernel": "linear", "kernel_grid": {}, "Cs": [np.inf, 1]},
+    ],
+    ids=["lopsided", "spoiled", "C", "inseparable"],
+)
+def test_a_failing_candidate_follows_error_score(arguments, error_score):
+    X, y = clouds()
+    ours, theirs = searches(error_score=error_score, return_train_score=True, **arguments)
+    for search in ours, theirs:
+        with pytest.warns(FitFailedWarning, match="fits failed"):
+            search.fit(X, y)
+    assert_same_results(ours, theirs)
+    with pytest.raises(ValueError, match=r"must be|not separable|not symmetric|not finite"):
+        ours.set_params(error_score="raise").fit(X, y)
+    assert_same_results(ours, theirs)
+
+
+def test_a_failing_metric_spares_the_others():
+    X, y = clouds()
+    scoring = {"good": mean_value, "bad": lambda model, X, y: 1 / 0}
+    ours, theirs = searches(scoring=scoring, refit="good", error_score=-5)
+    for search in ours, theirs:
+        with pytest.warns(UserWarning, match="Scoring failed"):
+            search.fit(X, y)
+    assert_same_results(ours, theirs)
+    with pytest.raises(ZeroDivisionError):
+        ours.set_params(error_score="raise").fit(X, y)
+
+
+def test_a_search_with_nothing_to_choose():
+    X, y = clouds()
+    with pytest.raises(ValueError, match=r"(?s)All the 10 fits failed.*C must be"):
+        DualSVCCV(kernel="rbf", Cs=[0, -1]).fit(X, y)
+    with pytest.raises(ValueError, match="refit must name one"):
+        DualSVCCV(kernel=lambda A, B: 1 / 0, scoring=["f1", "accuracy"]).fit(X, y)
+    with pytest.raises(ValueError, match="refit"):
+        DualSVCCV(kernel="rbf", Cs=[1], refit=lambda results: -1).fit(X, y)
+    with pytest.raises(ValueError, match="scoring must return a number"):
+        DualSVCCV(kernel="rbf", Cs=[1], scoring=lambda model, X, y: None).fit(X, y)
+    assert not hasattr(DualSVCCV(kernel="rbf", Cs=[1], refit=False).fit(X, y), "predict")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_best_point_on_the_edge_is_reported():
+    X, y = make_moons(80, noise=0.1, random_state=0)
+    search = DualSVCCV(Cs=[10], kernel_grid={"sigma": [0.001, 0.5, 500]}).fit(X, y)
+    with pytest.warns(UserWarning, match=r"kernel__sigma, 0.5, is on the edge.*smaller"):
+        search.set_params(kernel_grid={"sigma": [50, 0.5, 500]}).fit(X, y)
+    with pytest.warns(UserWarning, match=r"C, 100, is on the edge.*larger"):
+        search.set_params(Cs=[0.01, 0.1, 100], kernel_grid={"sigma": [1]}).fit(X, y)
+
+
+def test_the_default_search_finds_the_scale_of_the_data():
+    (X, y), (Z, truth) = (make_moons(120, noise=0.15, random_state=seed) for seed in (0, 1))
+    sigmas = []
+    for unit, container in (1e-4, np.array), (1e5, sparse.csr_array):
+        search = DualSVCCV(cv=3).fit(container(unit * X), y)
+        assert search.score(unit * Z, truth) > 0.94
+        sigmas.append(search.best_params_["kernel__sigma"] / unit)
+    assert sigmas[0] == pytest.approx(sigmas[1])
+
+
+def test_a_step_of_a_pipeline_under_nested_cross_validation():
+    X, y = clouds(90)
+    kernel = Gaussian()
+    ours = DualSVCCV(kernel=kernel, Cs=[0.1, 3], kernel_grid={"sigma": [0.5, 2]}, cv=2)
+    theirs = GridSearchCV(SVC(), {"C": [0.1, 3], "gamma": [2, 0.125]}, cv=2)
+    scores = [
+        cross_val_score(make_pipeline(StandardScaler(), s), X, y, cv=3) for s in (ours, theirs)
+    ]
+    assert_allclose(*scores)
+    assert clone(ours).get_params() == ours.fit(X, y).get_params()
+    assert kernel.sigma == 1
