@@ -58,8 +58,10 @@ def timed(call):
     times = [_seconds(call)]
     megabytes = before and max(0.0, process_memory() - before)
     calls = 1 if times[0] > LONG else 2 if times[0] > SHORT else 3
-    while len(times) < calls or sum(times) < LEAST:
+    total = times[0]
+    while len(times) < calls or total < LEAST:
         times.append(_seconds(call))
+        total += times[-1]
     return Timing(min(times), times[0], megabytes)
 
 

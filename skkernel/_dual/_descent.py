@@ -90,6 +90,8 @@ class Descent:
             self.work += 40_000 + 5 * n
 
             free = point.free()
+            if relative:  # the offsets are not yet where they will end
+                tol = max(tol, COSTLY_INNER * violation)
             if self._newton(gram, point, free):
                 direct = whole
             elif len(index := self._select(gram, survey, free, index, storable, whole)) == n:
@@ -165,7 +167,7 @@ class Descent:
             return False
         index = free.nonzero()[0]
         beta, fixed = newton(
-            gram.block(index), point[index], int(self.crawling / each) + 8, gram.workers
+            gram.block(index), point[index], int(max(self.work, 1e7) / each) + 8, gram.workers
         )
         self.work += start + fixed * each
         self.crawling = min(0, self.crawling - start - fixed * each)

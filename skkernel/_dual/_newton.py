@@ -8,6 +8,9 @@ from skkernel._dual._cholesky import EPSILON, centre, cholesky
 from skkernel._dual._problem import Point
 from skkernel._gram import Workers
 
+# Once projections have cut ‖u‖² to this share, the rest is inexact, and is factored afresh.
+SPENT = 1e-9
+
 
 def newton_cost(n: int) -> tuple[float, float]:
     """Estimated nanoseconds to start on n variables, and to fix each."""
@@ -15,20 +18,46 @@ def newton_cost(n: int) -> tuple[float, float]:
 
 
 def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, int]:
-    """A better β for these variables, and how many were fixed on the way. Overwrites K.
-
-    With K = LLᵀ and u = Lᵀd, the Newton step d is the projection of L⁻¹score off the normals of
-    the constraints, so fixing a variable is one Gram-Schmidt step. The ridge makes a singular or
-    indefinite K harmless: steps along its null space are long, and end on a bound.
-    """
-    n, epsilon = len(K), float(np.finfo(K.dtype).eps)
+    """A better β for these variables, and how many were fixed on the way. Overwrites K."""
+    ridge = 4 * float(np.finfo(K.dtype).eps)
     K = K.astype(float, copy=False)
-    L, _ = cholesky(K, 0, centre(K), 4 * epsilon, workers)
-    normals = np.empty((min(n, max_fixed + point.groups), n))
-    count = 0
+    size, beta, index, fixed = centre(K), point.beta.copy(), np.arange(len(K)), 0
+    members = point.group == np.arange(point.groups)[:, None]
+    score = point.score - (members @ point.score / np.maximum(members.sum(axis=1), 1)) @ members
+    while len(index) > 1 and fixed < max_fixed:
+        H, part = K[np.ix_(index, index)] if fixed else K, point[index]
+        part.beta, part.score = beta[index], (score - K @ (beta - point.beta))[index]
+        L, _ = cholesky(H, 0, size[index], ridge, workers)
+        movable, finished = _walk(L, part, max_fixed - fixed, workers)
+        beta[index], fixed = part.beta, fixed + np.count_nonzero(~movable)
+        index = index[:0] if finished else index[movable]
 
-    def constrain(normal: Array, u: Array) -> None:
-        nonlocal count
+    # What stops a rounding error short of a bound is on it.
+    slack = 64 * EPSILON * np.maximum(abs(point.beta), abs(beta - point.beta).max())
+    beta = np.where(beta - point.lower <= slack, point.lower, beta)
+    beta = np.where(point.upper - beta <= slack, point.upper, beta)
+    step = beta - point.beta
+    gain = score @ step - step @ K @ step / 2
+    return (beta if gain >= -slack @ abs(score) else point.beta), int(fixed)
+
+
+def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, bool]:
+    """Move the point towards the minimum of the quadratic whose Hessian is LLᵀ, bound by bound.
+
+    With u = Lᵀd, the Newton step d is the projection of L⁻¹score off the normals of the
+    constraints, so fixing a variable is one Gram-Schmidt step. A ridge in L makes a singular or
+    indefinite K harmless: steps along its null space are long, and end on a bound.
+
+    Returns which variables can still move, and whether the minimum was reached.
+    """
+    n, beta = len(L), point.beta
+    members = (point.group == np.unique(point.group)[:, None]).astype(float)
+    sizes, movable = members.sum(axis=1), np.ones(n, bool)
+    normals, count = np.empty((min(n, max_fixed + len(members)), n)), 0
+    u = dtrsv(L, point.score - (members @ point.score / sizes) @ members, lower=True)
+
+    def constrain(normal: Array) -> None:
+        nonlocal count, u
         known, v = normals[:count], dtrsv(L, normal, lower=True)
         v -= (known @ v) @ known
         v -= (known @ v) @ known  # once is not enough when v is nearly dependent
@@ -36,17 +65,11 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
         u -= (v @ u) * v
         count += 1
 
-    members = (point.group == np.unique(point.group)[:, None]).astype(float)
-    sizes = members.sum(axis=1)
-    score = point.score - (members @ point.score / sizes) @ members
-    u = dtrsv(L, score, lower=True)
     for normal in members:
-        constrain(normal, u)
-
-    beta, movable = point.beta.copy(), np.ones(n)
-    spent = 1e-14 * (u @ u)  # what is left of u below this is mostly rounding
+        constrain(normal)
+    spent = SPENT * (u @ u)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        while count < n and u @ u > spent:
+        while count < n:
             workers.check()
             step = dtrsv(L, u, lower=True, trans=True) * movable
             step -= (members @ step / sizes) @ members  # keeps the sums exact
@@ -56,19 +79,10 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
             beta += min(reach[first], 1) * step
             if not reach[first] < 1:
                 break
-            beta[first], movable[first], members[:, first] = ends[first], 0, 0
+            beta[first], movable[first], members[:, first] = ends[first], False, 0
             sizes = np.maximum(members.sum(axis=1), 1)
-            if count == len(normals):
-                break
             u *= 1 - reach[first]
-            normal = np.zeros(n)
-            normal[first] = 1
-            constrain(normal, u)
-
-    # What stops a rounding error short of a bound is on it.
-    slack = 64 * EPSILON * np.maximum(abs(point.beta), abs(beta - point.beta).max())
-    beta = np.where(beta - point.lower <= slack, point.lower, beta)
-    beta = np.where(point.upper - beta <= slack, point.upper, beta)
-    step = beta - point.beta
-    gain = score @ step - step @ K @ step / 2
-    return (beta if gain >= -slack @ abs(score) else point.beta), count
+            constrain(np.arange(n) == first)
+            if count == len(normals) or u @ u < spent:
+                return movable, False
+    return movable, True

@@ -111,13 +111,13 @@ class Survey:
     Attributes
     ----------
     rise, fall : by how much the objective wants each variable to rise (fall), relative to the
-        middle of its group; −inf if it cannot.
+        given offset or the middle of its group; −inf if it cannot.
     middle : for each group, the point halfway between the two extreme scores.
     """
 
     __slots__ = ("fall", "middle", "rise", "violation")
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: Point, offsets: Array | None = None) -> None:
         self.rise = rise = np.where(point.beta < point.upper, point.score, -np.inf)
         self.fall = fall = np.where(point.beta > point.lower, -point.score, -np.inf)
         self.middle, self.violation = np.zeros(point.groups), 0.0
@@ -127,7 +127,8 @@ class Survey:
             ends = [end for end in (top, bottom) if math.isfinite(end)]
             self.middle[g] = sum(ends) / max(1, len(ends))
             self.violation = max(top - bottom, self.violation)
-        shift = self.middle[0] if point.groups == 1 else self.middle[point.group]
+        offsets = self.middle if offsets is None else offsets
+        shift = offsets[0] if point.groups == 1 else offsets[point.group]
         rise -= shift
         fall += shift
 

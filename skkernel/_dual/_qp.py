@@ -22,8 +22,6 @@ from skkernel._gram import Gram, Stored
 
 # cvxopt stops at this relative gap, by when it is plain which variables end on a bound.
 RELATIVE_GAP = 1e-9
-# For this few variables, the finish corrects a rougher guess more cheaply than cvxopt avoids it.
-FEW, ROUGH_GAP = 400, 1e-4
 MAX_ITERATIONS = 100
 # The finish stops at this violation, relative to the scores, unless tol is tighter.
 EXACT = 1e-10
@@ -122,7 +120,7 @@ def _interior_point(
     options = {
         "show_progress": False,
         "maxiters": int(max(1, min(settings.max_iter, MAX_ITERATIONS))),
-        "reltol": RELATIVE_GAP if n > FEW else ROUGH_GAP,
+        "reltol": RELATIVE_GAP,
         "abstol": 0.0,
         "feastol": math.inf,
         "refinement": 0,
@@ -150,29 +148,29 @@ def _interior_point(
 def _finish(gram: Gram, problem: Problem, settings: Settings, beta: Array, rounds: int) -> Solution:
     """Active-set steps: Newton's method on the free variables and the worst violators."""
     point = problem.point(gram, beta)
-    best = solution = certify(problem, beta.copy(), point.score)
+    best = plain = certify(problem, beta.copy(), point.score)
     largest, idle = max(256, min(2000, math.isqrt(int(settings.memory / 64)))), 0
     for done in range(rounds):
         gram.workers.check()
-        survey, chosen = Survey(point), point.free()
+        survey, chosen = Survey(point, plain.offsets), point.free()
         settings.report(survey.violation)
         exact = survey.violation <= EXACT * abs(point.score + problem.p).max()
-        if (done and exact and solution.shortfall(settings) <= 1) or not survey.violation:
+        if (done and exact and best.shortfall(settings) <= 1) or not survey.violation:
             break
         chosen[chosen.nonzero()[0][largest:]] = False
         if done:
-            chosen[survey.worst(1)] = True
+            chosen[survey.worst(1, margin=0)] = True
             survey.rise[chosen] = survey.fall[chosen] = -np.inf
             chosen[survey.worst(NEWCOMERS, margin=0)] = True
         index = chosen.nonzero()[0]
         if len(index) > 1:
             beta[index], _ = newton(gram.block(index), point[index], len(index), gram.workers)
         point = problem.point(gram, beta)
-        previous = solution
-        solution = widened(problem, certify(problem, beta.copy(), point.score), settings)
+        previous, plain = plain, certify(problem, beta.copy(), point.score)
+        solution = widened(problem, plain, settings)
         if solution.shortfall(settings) <= max(best.shortfall(settings), not done):
             best = solution
-        idle += not solution.objective - previous.objective > 1e-14 * abs(solution.objective)
+        idle += not plain.objective - previous.objective > 1e-14 * abs(plain.objective)
         if idle > 3:
             break
     return best

@@ -18,8 +18,7 @@ from skkernel._dual._problem import (
 )
 from skkernel._gram import Gram
 
-# Times that float32 may fail its float64 check before float64 takes over, and that float64 may
-# fail to halve its distance from convergence before the solver stops.
+# Checks that a solution may fail in float32 before float64 takes over, and then in float64.
 ATTEMPTS = 3
 # Scores are recomputed if they lie within this many estimated errors of mattering.
 SAFETY = 8
@@ -45,29 +44,25 @@ def solve_smo(
     point = problem.point(working, beta.copy(), near)
     if not any(problem.totals) and beta.any():
         _stretch(problem, point)
-    tol, failures, error, last = 0.97 * settings.tol, 0, 0.0, math.inf
+    tol, failures, error, best = 0.97 * settings.tol, 0, 0.0, None
     while True:
-        reached = descent.run(working, point, tol * (problem.unit or 1), True, problem.unit is None)
-        products = point.score + problem.p
-        if (fine := tol * RESOLUTION * (products.max() - products.min())) < tol * (
-            problem.unit or 0
-        ):
-            descent.run(working, point, max(fine, tol * problem.unit / 1000))
-        if descent.steps > 10 * len(gram) and point.free().any():  # the sums drift over many steps
-            point.beta = make_feasible(problem, point.beta)
-        solution = widened(problem, certify(problem, point.beta, point.score), settings)
+        reached = _descend(descent, working, problem, point, tol) and tol > 1e-12 * settings.tol
+        plain = certify(problem, point.beta, point.score)
+        solution = widened(problem, plain, settings)
         # The scores are brought up to float64 when the solver has nothing else left to do.
         if solution.shortfall(settings) <= 1 or not reached:
             noise = working.rounding * descent.largest * math.sqrt(point.beta @ point.beta)
             allowed = settings.tol * solution.unit * (1 if settings.draft else 1e-7)
             if noise > allowed or not (settings.draft or working.dtype == gram.dtype):
-                error = _refresh(gram, working, problem, point, solution, error)
-                solution = widened(problem, certify(problem, point.beta, point.score), settings)
-        shortfall = solution.shortfall(settings)
-        if shortfall <= 1 or descent.exhausted:
-            break
-        failures += not reached or not shortfall < last / 2
-        last = min(last, shortfall)
+                error = _refresh(gram, working, problem, point, plain, error)
+                plain = certify(problem, point.beta, point.score)
+                solution = widened(problem, plain, settings)
+            failures += 1
+            if best is None or solution.shortfall(settings) < best.shortfall(settings):
+                best = solution
+            if best.shortfall(settings) <= 1 or descent.exhausted:
+                break
+            point.beta, point.score = point.beta.copy(), point.score.copy()
         if working.dtype != gram.dtype and (failures >= ATTEMPTS or not reached):
             del working  # before its successor claims the same memory
             working, failures = gram.working(settings.memory / 2, exact=True), 0
@@ -75,9 +70,24 @@ def solve_smo(
         elif failures >= ATTEMPTS:
             break
         # The gap falls in proportion to the violation.
-        tol = min(0.9 * tol, max(0.7 * solution.violation / shortfall, tol / 1000))
-    solution.solver, solution.iterations = "smo", descent.steps
-    return solution
+        tol = max(0.7 * min(tol, plain.violation / solution.shortfall(settings)), tol / 1000)
+    assert best is not None
+    best.solver, best.iterations = "smo", descent.steps
+    return best
+
+
+def _descend(descent: Descent, gram: Gram, problem: Problem, point: Point, tol: float) -> bool:
+    """Run the working-set method to `tol` in the problem's unit. Returns whether it got there."""
+    if problem.unit is None:
+        reached = descent.run(gram, point, tol, outermost=True, relative=True)
+    else:
+        reached = descent.run(gram, point, tol * problem.unit, outermost=True)
+        products = point.score + problem.p
+        if (span := RESOLUTION * (products.max() - products.min())) < problem.unit:
+            descent.run(gram, point, tol * max(span, problem.unit / 1000))
+    if descent.steps > 10 * len(gram) and point.free().any():  # the sums drift over many steps
+        point.beta = make_feasible(problem, point.beta)
+    return reached
 
 
 def _stretch(problem: Problem, point: Point) -> None:

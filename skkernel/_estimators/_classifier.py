@@ -29,7 +29,7 @@ SIDE_BY_SIDE = 4
 # Threads only wait for one another on pairs whose Gram matrix takes fewer nanoseconds than this.
 WORTH_A_THREAD = 300_000
 # Classes of up to this many samples share one matrix if an entry takes more nanoseconds than this.
-SMALL_CLASS, SHARED_COST = 400, 2.0
+SMALL_CLASS, SHARED_COST = 400, 1.0
 
 
 @dataclass(slots=True)

@@ -14,8 +14,8 @@ from skkernel.kernels._arrays import SMALL, SparseRows
 from skkernel.kernels._formula import Formula
 
 # Support vectors in a tile. A batch of new samples is as long as keeps the tile near TILE_ENTRIES,
-# within BATCH; costly products need the longer batches to run at full speed.
-CHUNK, TILE_ENTRIES, BATCH = 4096, 2**18, (64, 2048)
+# within BATCH.
+CHUNK, TILE_ENTRIES, BATCH = 2048, 2**20, (128, 2048)
 
 
 class Sums:
@@ -59,15 +59,15 @@ class Expansion:
             self._collapse(kernel, support, coef, origin)
         else:
             self._tile(Formula(kernel, support, largest=abs(coef.data).max(initial=1)), coef)
-        self.batch = max(1, min(self.batch, 4 * TILE_ENTRIES // self.outputs))
+        self.batch = max(1, min(self.batch, TILE_ENTRIES // self.outputs))
 
     def _collapse(self, kernel: Any, support: Data, coef: Data, origin: Array | None) -> None:
         self.weights = W = coef @ mapped(kernel, support, origin)
-        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= 16 * TILE_ENTRIES:
+        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= 4 * TILE_ENTRIES:
             W = W.toarray()
         columns = W.T.tocsr() if sparse.issparse(W) else np.ascontiguousarray(W.T)
         self.cost = self.outputs + support.size / support.shape[0]
-        self.batch = max(BATCH[0], int(2 * TILE_ENTRIES / self.cost))
+        self.batch = max(BATCH[0], int(TILE_ENTRIES / 2 / self.cost))
 
         def evaluate(X: Data) -> Array:
             values = mapped(kernel, X, origin) @ columns
@@ -78,8 +78,7 @@ class Expansion:
     def _tile(self, formula: Formula, coef: Data) -> None:
         count = coef.shape[1]
         chunks = [(formula.rows[span], Sums(coef[:, span])) for span in spans(count, CHUNK)]
-        least = BATCH[0] * (4 if formula.cost > 0.7 else 1)
-        self.batch = min(max(least, TILE_ENTRIES // min(count, CHUNK) // 64 * 64), BATCH[1])
+        self.batch = min(TILE_ENTRIES // min(count, CHUNK) // 64 * 64, BATCH[1])
         self.cost += 2 * count * formula.cost
 
         def evaluate(X: Data) -> Array:
@@ -105,6 +104,6 @@ class Expansion:
         if n <= min(self.batch, BATCH[0]):
             return compute(X)
         with Workers() as workers:
-            batch = min(self.batch, max(BATCH[0], n // 4 + 1))
+            batch = min(self.batch, max(BATCH[0], (n // 256 + 1) * 64))
             parts = workers.map(lambda span: compute(take(X, span)), spans(n, batch), n * self.cost)
         return np.concatenate(parts)

@@ -21,7 +21,7 @@ DENSE_WIDTH, DENSE_ENTRIES = 512, 2**25
 
 
 def is_explicit(kernel: Any, X: Data) -> bool:
-    size = dimension(kernel, X.shape[1]) if X.ndim == 2 else None
+    size = dimension(kernel, X.shape[1]) if len(X.shape) == 2 else None
     return size is not None and size <= max(SHORT, X.shape[1] + 1)
 
 

@@ -49,7 +49,7 @@ def sum_rows(
     """coef @ table[rows][:, columns] in float64."""
     coef, width = coef.astype(table.dtype, copy=False), table.shape[1]
     few = columns is not None and 8 * len(columns) < width
-    if len(rows) * width <= SMALL:
+    if len(rows) * width <= SMALL or table.size <= 4 * SMALL:
         total = (coef @ table.take(rows, 0)).astype(float, copy=False)
         return total if columns is None else total[columns]
 

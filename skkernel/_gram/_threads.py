@@ -122,10 +122,13 @@ class Workers:
             try:
                 for position in queue:
                     self.check()
+                    if errors:
+                        return
                     results[position] = function(items[position])
             except BaseException as error:
                 errors.append(error)
-                self.stopped = True
+                # A failed job or an interrupt ends the whole call. Other errors may be handled.
+                self.stopped |= bool(jobs) or not isinstance(error, Exception)
 
         threads = min(self.count, len(items), jobs or self.count)
         if threads < 2 or cost < self.WORTH_SHARING:

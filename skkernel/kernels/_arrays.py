@@ -59,7 +59,7 @@ def product(A: Array, B: Array) -> Array:
 
 def gather(matrix: Array, rows: Array, columns: Array, out: Array | None = None) -> Array:
     """matrix[rows][:, columns]."""
-    if out is None and len(rows) * max(len(columns), matrix.shape[1] / 4) <= SMALL:
+    if out is None and len(rows) * len(columns) <= 4 * SMALL and matrix.size <= 4 * SMALL:
         return matrix.take(rows, 0).take(columns, 1)
     from skkernel import _compiled
 
