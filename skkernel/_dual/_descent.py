@@ -41,6 +41,7 @@ class Descent:
         self.steps = 0
         self.work = 0.0
         self.crawling = 0.0  # the work of SMO that Newton steps have not yet matched
+        self.allowance = 3e6  # the work that one Newton step may take
 
     @property
     def exhausted(self) -> bool:
@@ -166,9 +167,9 @@ class Descent:
         if count < 2 or self.crawling < start or 64 * count**2 > max(self.settings.memory, 2**22):
             return False
         index = free.nonzero()[0]
-        beta, fixed = newton(
-            gram.block(index), point[index], int(max(self.work, 1e7) / each) + 8, gram.workers
-        )
+        most = int(max(self.allowance, self.crawling) / each) + 8
+        beta, fixed = newton(gram.block(index), point[index], most, gram.workers)
+        self.allowance *= 2 if fixed >= most else 1  # most of its gain comes at its end
         self.work += start + fixed * each
         self.crawling = min(0, self.crawling - start - fixed * each)
         return self._move(gram, point, index, beta)

@@ -1,18 +1,12 @@
-"""Multiple kernel learning: Newton's method on the weights of a sum of kernels.
-
-J(d), the machines' optimal objective for the kernel Σ dₘKₘ, is convex in d, and its gradient is
-−s / 2 with sₘ = βᵀKₘβ. We minimise it over d ≥ 0, ‖d‖ₚ ≤ 1. Any feasible β proves that the minimum
-is at least Σ α − ‖s‖_q / 2, where 1/p + 1/q = 1, and that gives the duality gap.
-"""
+"""Multiple kernel learning: fits and Newton steps on the kernels' weights, in turn."""
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
 
@@ -24,14 +18,13 @@ from skkernel._estimators._docs import document
 from skkernel._estimators._progress import Report
 from skkernel._estimators._svc import DualSVC
 from skkernel._estimators._training import TrainingSet
-from skkernel._gram import Factored, Gram, Stored, Workers
+from skkernel._estimators._weights import Round, norm
+from skkernel._gram import Gram, Mixture, Stored, Workers, mix
 from skkernel.kernels import WeightedSum
 
 # A kernel's matrix is stored, room permitting, if an entry takes more nanoseconds than the first,
 # or the whole takes fewer than the second.
 STORE_COST, STORE_WORK = 2.0, 1_000_000
-# Up to this many samples, the solver gets the weighted sum as one stored matrix.
-SUMMED = 900
 # Samples on which each kernel is tested, and the share of its largest value put down to rounding.
 PROBE, ROUNDING = 200, 1e-5
 # The most free variables that inform a machine's curvature. More save rounds, at a cubic cost.
@@ -40,81 +33,14 @@ FREE = 1500
 RIDGE = 1e-8
 # The machines' tol is this share of the gap, but no less than the second share of the model's tol.
 INNER, TIGHTEST = 0.02, 1e-3
-# The weights may fall short of the best for the machines by this many tol, in units of ‖w‖².
-# The gap alone would accept any weights when C is small.
-SLACK_PER_TOL = 10
 # The damping's start and limits. At 1, a step is as cautious as the multiplicative update.
 DAMPING, LEAST_DAMPING, MOST_DAMPING = 0.1, 1e-6, 1e6
 # Its factor after each kind of step.
 AFTER_WORSE, AFTER_OVERSHOOT, AFTER_SUCCESS = 8, 3, 1 / 4
-# A kernel with less than this share of ‖w‖² is damped as if it had that, so it can leave zero.
-SMALL_SHARE = 0.05
 # A hard margin may need every kernel, so there a weight keeps at least this share in each round.
 HARD_SHARE = 0.01
 # Rounds without a lower objective or a better certificate after which to give up.
 PATIENCE = 15
-
-
-class Mixture(Gram):
-    """A weighted sum of Gram matrices. Those of weight zero are not evaluated."""
-
-    def __init__(self, parts: Sequence[Gram], weights: Array) -> None:
-        self.parts, self.weights, self.workers = parts, weights, parts[0].workers
-        self.used = [(w, part) for w, part in zip(weights.tolist(), parts, strict=True) if w]
-        self.dtype = min(part.dtype for _, part in self.used)
-        self.cost = sum(part.cost for _, part in self.used)
-        self.first_cost = sum(part.first_cost for _, part in self.used)
-        self.rounding = max(part.rounding for _, part in self.used)
-
-    def __len__(self) -> int:
-        return len(self.parts[0])
-
-    def _sum(self, new_array: Callable[[Gram], Array], dtype: Any = float) -> Array:
-        total: Any = None
-        for weight, part in self.used:
-            term = new_array(part).astype(dtype, copy=False)
-            term *= weight
-            total = term if total is None else np.add(total, term, out=total)
-        return total
-
-    def _diagonal(self) -> Array:
-        return self._sum(lambda part: part.diagonal.copy())
-
-    def block(self, index: Array) -> Array:
-        return self._sum(lambda part: part.block(index), self.dtype)
-
-    def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
-        return self._sum(lambda part: part.dot(columns, coef, rows))
-
-    def subset(self, index: Array) -> Gram:
-        parts = zip(self.parts, self.weights, strict=True)
-        subsets = [part.subset(index) for part, weight in parts if weight]
-        return Mixture(subsets, self.weights[self.weights > 0])
-
-    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
-        if index is not None:
-            return self.subset(index).working(memory, exact)
-        n = len(self)
-        if n <= SUMMED and 16 * n * n <= memory:
-            return Stored(self.block(np.arange(n)), self.workers)
-        # A part keeps its working form, so its cached rows serve the next weights too.
-        parts = [part.working(memory / len(self.parts), exact) for _, part in self.used]
-        return Mixture(parts, self.weights[self.weights > 0])
-
-
-def mix(parts: Sequence[Gram], weights: Array) -> Gram:
-    """Σ weights[m] parts[m], as explicit features if all parts have them."""
-    mixture = Mixture(parts, weights)
-    if any(part.factor is None for _, part in mixture.used):
-        return mixture
-    factors = [np.multiply(part.factor, math.sqrt(w)) for w, part in mixture.used]  # type: ignore[arg-type]
-    return Factored(np.hstack(factors), mixture.workers)
-
-
-def norm(values: Array, p: float) -> float:
-    """The ℓp norm of non-negative values, without overflow for a large p."""
-    largest = values.max()
-    return float(largest and largest * np.linalg.norm(values / largest, p))
 
 
 def centred(K: Array) -> Array:
@@ -122,62 +48,6 @@ def centred(K: Array) -> Array:
     K -= K.mean(axis=0)
     K -= K.mean(axis=1)[:, None]
     return K
-
-
-@dataclass
-class Round:
-    """The machines for some weights d, and how far both are from the optimum."""
-
-    p: float
-    weights: Array
-    machines: list[Machine]
-    products: list[Array]
-    """For each machine, Kₘβ with a row for each kernel and a column for each support vector."""
-    norms: Array
-    """s, summed over the machines."""
-
-    def __post_init__(self) -> None:
-        solutions = [machine.solution for machine in self.machines]
-        # J(d) lies between these two.
-        self.lower = sum(solution.objective for solution in solutions)
-        self.upper = sum(s.objective / max(1 - s.gap, 1e-16) for s in solutions)
-        self.dual_norm = norm(self.norms, 1 + 1 / (self.p - 1) if self.p > 1 else math.inf)
-        self.slack = max(0.0, self.dual_norm - self.weights @ self.norms)
-        self.gap = (self.upper - self.lower + self.slack / 2) / self.upper if self.upper else 1.0
-
-    def shortfall(self, tol: float) -> float:
-        """At most 1 if the search can stop."""
-        scale = SLACK_PER_TOL * max(self.dual_norm, tol * self.upper)
-        return max(self.gap, self.slack and self.slack / scale) / tol
-
-    def gradient(self) -> Array:
-        """Of J(d) + ‖s‖_q ‖d‖ₚ / 2, which vanishes at the optimum where d > 0."""
-        return (self.dual_norm * self.weights ** (self.p - 1) - self.norms) / 2
-
-    def step(self, hessian: Array, damping: float) -> Array:
-        """The weights that minimise a damped quadratic model of J."""
-        d, s, p, gradient = self.weights, self.norms, self.p, self.gradient()
-        if math.isinf(p) or not self.dual_norm:
-            return d
-        normal, force = d ** (p - 1), s + np.maximum(2 * gradient, 0)
-        diagonal = damping * force**2 / np.maximum(d * force, SMALL_SHARE * (d @ s) + 1e-100)
-        if p > 1:
-            # The ball's curvature, as the secant to the best weights for a fixed β: the tangent
-            # is infinite or zero at d = 0.
-            distance = abs((s / self.dual_norm) ** (1 / (p - 1)) - d)
-            diagonal += abs(gradient) / np.maximum(distance, 1e-14 * d + 1e-30)
-        diagonal += 1e-12 * self.dual_norm
-        # In these units the model has a unit diagonal, and is the least-squares problem ‖Ax − b‖.
-        unit = (abs(hessian.diagonal()) + diagonal) ** -0.5
-        values, vectors = np.linalg.eigh((hessian + np.diag(diagonal)) * unit * unit[:, None])
-        roots = np.sqrt(np.maximum(values, 1e-12))
-        # A heavy last row holds the step to the ball's tangent plane.
-        heavy = 1e3 * normal * unit / np.linalg.norm(normal * unit)
-        A = np.vstack([roots[:, None] * vectors.T, heavy])
-        b = A @ (d / unit) - np.append((gradient * unit) @ vectors / roots, 0)
-        size = abs(b).max()
-        weights = unit * optimize.nnls(A, b / size, maxiter=100 * len(d))[0] * size
-        return weights / norm(weights, p)
 
 
 def _named(kernels: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 from skkernel._gram._base import Gram, Repeated, View, spans
 from skkernel._gram._expansion import Expansion
 from skkernel._gram._factored import Factored, is_explicit, mapped
+from skkernel._gram._mixture import Mixture, mix
 from skkernel._gram._stored import Stored
 from skkernel._gram._threads import Workers
 from skkernel._gram._tiled import Tiled, check_symmetric
@@ -13,6 +14,7 @@ __all__ = [
     "Factored",
     "Gram",
     "Matrices",
+    "Mixture",
     "Repeated",
     "Stored",
     "Tiled",
@@ -21,5 +23,6 @@ __all__ = [
     "check_symmetric",
     "is_explicit",
     "mapped",
+    "mix",
     "spans",
 ]

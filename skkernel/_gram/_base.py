@@ -8,6 +8,7 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._gram._threads import Workers
+from skkernel.kernels._arrays import gather
 
 
 class Gram(ABC):
@@ -132,7 +133,7 @@ class Repeated(View):
         samples, position = self._distinct(index)
         if len(samples) == len(index):
             return super().block(index)
-        return self.source.block(samples).take(position, 0).take(position, 1)
+        return gather(self.source.block(samples), position, position)
 
     def subset(self, index: Array) -> Gram:
         samples, position = self._distinct(index)

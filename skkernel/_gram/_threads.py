@@ -29,39 +29,50 @@ def _keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
+def _set_threads(counts: dict[Any, int]) -> None:
+    for library, count in counts.items():
+        # threadpoolctl ignores all but the thread that last set OpenBLAS's limit, until that one
+        # lets go. A fit must be able to set and restore it from any thread, and hinder none.
+        let_go = getattr(library, "clear_controlling_thread", lambda force: None)
+        let_go(force=True)
+        library.set_num_threads(count)
+        let_go(force=False)
+
+
+def _is_per_thread(library: Any) -> bool:
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+
 class _BlasLimit:
-    """The limit is process-wide: the first of concurrent calls sets it, the last restores it."""
+    """Where the limit is process-wide, the first of concurrent calls sets it, the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.holders: set[object] = set()
-        self.saved: list[int] = []
+        self.holders: dict[object, dict[Any, int]] = {}  # each with its own thread's limits
+        self.shared: dict[Any, int] = {}
 
     def hold(self, holder: object) -> int:
         """Limit BLAS to one thread, and return how many threads it was allowed."""
         with self.lock:
+            counts = {library: library.num_threads for library in _blas()}
+            own = {library: count for library, count in counts.items() if _is_per_thread(library)}
             if not self.holders:
-                self.saved = [library.num_threads for library in _blas()]
-            self.holders.add(holder)
-            self._set([1] * len(self.saved))
-            return max(self.saved) if self.saved else os.cpu_count() or 1
+                self.shared = {library: counts[library] for library in counts.keys() - own.keys()}
+            self.holders[holder] = own
+            _set_threads(dict.fromkeys(counts, 1))
+            return max((self.shared | own).values(), default=os.cpu_count() or 1)
 
     def release(self, holder: object) -> None:
         with self.lock:
-            if self.holders == {holder}:
-                self._set(self.saved)
-            self.holders.discard(holder)
+            _set_threads(self.holders.pop(holder))
+            if not self.holders:
+                _set_threads(self.shared)
 
     def after_fork(self) -> None:
         """The threads that held the limit do not exist in the child."""
         if self.holders:
-            self._set(self.saved)
-        self.lock, self.holders = threading.Lock(), set()
-
-    @staticmethod
-    def _set(counts: list[int]) -> None:
-        for library, count in zip(_blas(), counts, strict=True):
-            library.set_num_threads(count)
+            _set_threads(self.shared)
+        self.lock, self.holders = threading.Lock(), {}
 
 
 _LIMIT = _BlasLimit()
@@ -84,7 +95,8 @@ class Workers:
     def __enter__(self) -> Self:
         _keep_freed_memory()
         self.count = _LIMIT.hold(self)
-        self.pool = ThreadPoolExecutor(self.count, "skkernel")  # starts threads on demand
+        own = dict.fromkeys(filter(_is_per_thread, _blas()), 1)
+        self.pool = ThreadPoolExecutor(self.count, "skkernel", _set_threads, (own,))
         self.idle = threading.Semaphore(self.count - 1)
         self.owner = threading.get_ident()
         return self

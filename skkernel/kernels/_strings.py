@@ -12,7 +12,7 @@ from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._formula import Rows, Scope, Term
 from skkernel.kernels._parameters import Bounds
 from skkernel.kernels._statistics import Statistic
-from skkernel.kernels._words import CommonWords, Strings
+from skkernel.kernels._words import CommonWords, NearWords, Strings
 
 DNA_LETTERS = 4
 MAX_MASKS = 1000  # Mismatch stores this many counts for each letter of the data, at most
@@ -117,8 +117,14 @@ class Mismatch(BaseKernel):
 
     def _term(self, scope: Scope) -> Term:
         k, m, size = int(self.k), int(self.m), int(self.alphabet_size or DNA_LETTERS)
-        statistic = CommonWords(k, _blank_weights(k, m, size), self.lowercase, size if m else None)
-        return scope.profile(statistic)
+        strings = Strings.of(scope.X, self.lowercase)
+        if m and (used := len(strings.alphabet())) > size:
+            raise ValueError(
+                f"X uses {used} letters, but the kernel's alphabet has {size}. Its "
+                f"values depend on that number, so state it: alphabet_size={used} or more."
+            )
+        statistic = NearWords if m and NearWords.suits(strings, k) else CommonWords
+        return scope.profile(statistic(k, _blank_weights(k, m, size), self.lowercase))
 
 
 def _blank_weights(k: int, m: int, size: int) -> tuple[int, ...]:

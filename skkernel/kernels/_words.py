@@ -1,6 +1,7 @@
 """Strings as arrays of letters, and the statistic that counts their common words."""
 
 import itertools
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from skkernel._data import Array, Data, Index
-from skkernel.kernels._arrays import SparseRows
+from skkernel.kernels._arrays import SparseRows, aligned
 from skkernel.kernels._formula import Rows
 from skkernel.kernels._statistics import Dot
 from skkernel.kernels._tables import Table
@@ -71,10 +72,8 @@ class CommonWords(Dot):
     beside their diagonal values, which also count the words that the reference samples lack.
     """
 
-    def __init__(
-        self, k: int, weights: tuple[int, ...], lowercase: bool, max_letters: int | None = None
-    ) -> None:
-        self.k, self.weights, self.lowercase, self.max_letters = k, weights, lowercase, max_letters
+    def __init__(self, k: int, weights: tuple[int, ...], lowercase: bool) -> None:
+        self.k, self.weights, self.lowercase = k, weights, lowercase
         blanks = [
             positions
             for count, weight in enumerate(weights)
@@ -84,15 +83,10 @@ class CommonWords(Dot):
 
     @property
     def key(self) -> Hashable:
-        return type(self), self.k, self.weights, self.lowercase, self.max_letters
+        return type(self), self.k, self.weights, self.lowercase
 
     def fit(self, X: Data) -> Rows:
         strings = Strings.of(X, self.lowercase)
-        if self.max_letters and (used := len(strings.alphabet())) > self.max_letters:
-            raise ValueError(
-                f"X uses {used} letters, but the kernel's alphabet has {self.max_letters}. Its "
-                f"values depend on that number, so state it: alphabet_size={used} or more."
-            )
         n = len(strings)
         words, owner, feature, count = self._count(strings)
         # Looking a word up never passes the last entry, and there is always a feature.
@@ -150,7 +144,74 @@ class CommonWords(Dot):
         return super().pairs(rows.parts[0], packed)
 
     def diagonal(self, rows: Rows) -> Array:
-        return rows.parts[1].copy()
+        return rows.parts[-1].copy()
+
+
+class NearWords(CommonWords):
+    """The same statistic, about ten times as fast where there are few distinct words, as in DNA.
+
+    It is C M Cᵀ, for the counts C of words without blanks and the matrix M of what each pair of
+    words adds. Rows are embedded as C, which is sparse, beside C M and their diagonal values.
+    """
+
+    MOST_WORDS = 2048  # M has the square of this
+
+    def __init__(self, k: int, weights: tuple[int, ...], lowercase: bool) -> None:
+        super().__init__(k, (1,), lowercase)
+        self.weights = weights
+        # Words that differ in d letters match in C(k − d, j − d) ways with j blanks.
+        ways = [
+            [math.comb(k - d, j - d) if j >= d else 0 for j in range(len(weights))]
+            for d in range(k + 1)
+        ]
+        self.by_distance = np.array(ways, float) @ weights
+
+    @classmethod
+    def suits(cls, strings: Strings, k: int) -> bool:
+        return 0 < len(_distinct(strings.words(k)[0])[0]) <= cls.MOST_WORDS
+
+    def fit(self, X: Data) -> Rows:
+        strings = Strings.of(X, self.lowercase)
+        counted = self._count(strings)
+        self.words = counted[0]
+        self.matrix = self._between(self.words, self.words)
+        self.vocabulary, self.slot = _keys(self.words), np.arange(len(self.words), dtype=np.int32)
+        self.sparse, self.width = True, len(self.words)
+        self.cost = 0.25 + 2 * self.TABLE * len(counted[1]) / len(strings)
+        rows = self._embed_counts(len(strings), *counted)
+        self.worst = (max(1, rows.parts[2].max()),) * 2
+        return rows
+
+    def embed(self, X: Data) -> Rows:
+        strings = Strings.of(X, self.lowercase)
+        return self._embed_counts(len(strings), *self._count(strings))
+
+    def _embed_counts(self, n: int, words: Array, owner: Array, word: Array, count: Array) -> Rows:
+        feature = np.minimum(self.vocabulary.searchsorted(keys := _keys(words)), self.width - 1)
+        known = self.vocabulary[feature] == keys
+        seen = known[word]
+        vectors = self._vectors(n, owner[seen], feature[word[seen]], count[seen])
+        spread = vectors.times(self.slot, self.matrix)
+        diagonal = np.bincount(
+            owner[seen], spread[owner[seen], vectors.columns] * vectors.data, n
+        ).astype(float)
+        for string in np.unique(owner[~seen]):  # it has words that the reference samples lack
+            own = slice(*owner.searchsorted([string, string + 1]))
+            its, counts, new = words[word[own]], count[own], ~seen[own]
+            spread[string] += counts[new] @ self._between(its[new], self.words)
+            diagonal[string] = counts @ self._between(its, its) @ counts
+        return Rows([vectors, spread, diagonal])
+
+    def _between(self, first: Array, second: Array) -> Array:
+        distances = np.zeros((len(first), len(second)), np.min_scalar_type(self.k))
+        for a, b in zip(first.T, np.ascontiguousarray(second.T), strict=True):
+            distances += a[:, None] != b
+        return self.by_distance.take(distances)
+
+    def pack(self, columns: Rows) -> Any:
+        table = aligned(self.width, len(columns), columns.parts[1].dtype)
+        table[:] = columns.parts[1].T
+        return table, None
 
 
 def _distinct(words: Array) -> tuple[Array, Array]:

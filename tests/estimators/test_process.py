@@ -67,6 +67,16 @@ def test_concurrent_fits_in_threads_give_the_serial_result():
         assert blas_threads() == limits
 
 
+def test_a_fit_leaves_other_threads_free_to_set_limits():
+    def limited():
+        with threadpool_limits(1):
+            return set(blas_threads())
+
+    outcome(0)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() == {1}
+
+
 @posix
 @pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork:DeprecationWarning")
 def test_forked_workers_give_the_serial_result():

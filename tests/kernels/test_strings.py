@@ -24,7 +24,7 @@ def random_strings(letters, n, length):
     ("letters", "k", "layout"),
     [
         ("acgT", 2, "dense"),
-        ("acgT", 5, "table"),
+        ("acgT", 4, "table"),
         ("abcdé字🙂", 5, "index"),
         ("a" * 20 + "字🙂", 40, "index"),
     ],
@@ -33,7 +33,8 @@ def test_spectrum_equals_count_vectorizer(letters, k, layout):
     strings = random_strings(letters, 300, 80)
     counts = CountVectorizer(analyzer="char", ngram_range=(k, k)).fit_transform(strings)
     (statistic,) = Formula(Spectrum(k), strings[:200]).statistics
-    assert layout == ("index" if statistic.indexed else "table" if statistic.sparse else "dense")
+    indexed = statistic.sparse and statistic.common < statistic.width
+    assert layout == ("index" if indexed else "table" if statistic.sparse else "dense")
     assert_array_equal(Spectrum(k)(strings[:200], strings), (counts[:200] @ counts.T).toarray())
 
 
@@ -44,6 +45,16 @@ def test_mismatch_equals_its_kernel_on_words():
     common = np.array([1 + 6 * 9, 10, 2, 0, 0, 0, 0])[differences]
     expected = common.reshape(100, 7, 100, 7).sum(axis=(1, 3))
     assert_array_equal(Mismatch(6, 1, alphabet_size=10)(strings), expected)
+
+
+@pytest.mark.parametrize(("k", "m"), [(4, 1), (5, 2)])
+def test_mismatch_has_two_ways_to_one_value(k, m):
+    few, kernel = random_strings("acg", 30, 40), Mismatch(k, m, alphabet_size=20)
+    many = few + random_strings("abcdefghijklmnop", 100, 40)
+    ways = [type(Formula(kernel, X).statistics[0]).__name__ for X in (few, many)]
+    assert ways == ["NearWords", "CommonWords"]
+    assert_array_equal(kernel(few, many), kernel(many)[:30])
+    assert_allclose(Normalized(kernel)(few, many), Normalized(kernel)(many)[:30], rtol=1e-12)
 
 
 def test_subsequence_has_two_ways_to_one_value():
