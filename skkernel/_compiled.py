@@ -16,8 +16,11 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+_intrinsic: Any = intrinsic  # its stubs count the typing context among the arguments
+
+
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
+    options: Any = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache directory
@@ -27,7 +30,7 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
 # ---- Kernels
 
 
-@intrinsic
+@_intrinsic
 def _two_to(typing_context: Any, exponent: Any) -> Any:
     """2 ** exponent for a whole-numbered float, by writing it into the exponent bits."""
     info = np.finfo(exponent.name)
@@ -110,7 +113,7 @@ def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
 INDEX_MASK = 4095  # the low bits of a key, and so the largest index in a block
 
 
-@intrinsic
+@_intrinsic
 def _key(typing_context: Any, value: Any, index: Any) -> Any:
     """An integer that is ordered as `value` is, with `index` in place of its last bits.
 

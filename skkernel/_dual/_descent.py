@@ -6,12 +6,19 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual._newton import newton, newton_cost
-from skkernel._dual._problem import Point, Settings, Survey, UnboundedError, half_distance
+from skkernel._dual._problem import (
+    Point,
+    Settings,
+    Survey,
+    UnboundedError,
+    half_distance,
+    require_margin,
+)
 from skkernel._gram import Gram, Stored
 
-# A part whose matrix takes at most this many bytes is stored, and solved by the compiled loop.
-# Large parts need fewer updates of the rest, but each step on them is slower.
-BLOCK_BYTES = 2**26
+# A part of up to this many variables is stored, and solved by the compiled loop, whose keys have no
+# room for more. Large parts need fewer updates of the rest, but each step on them is slower.
+STORABLE = 4096
 # Bounded variables that join the free ones in a part: as many again, and at least this share of all
 # variables, or twice it within these limits. More make fewer rounds, but more come to nothing.
 FRESH_SHARE, FRESH = 1 / 20, (192, 1600)
@@ -21,7 +28,7 @@ COSTLY_SHARE = 1 / 40
 SPREAD = 0.7
 # A part must be at most this share of the whole to be worth taking out.
 SHARE, COSTLY_PART = 0.5, 0.8
-# A part is solved until its violation is this share of that of the whole; closer if rows are costly.
+# A part is solved until its violation is this share of the whole's; closer if rows are costly.
 INNER, COSTLY_INNER = 0.1, 0.01
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
 PATIENCE = 20
@@ -40,12 +47,15 @@ class Descent:
         self.typical, self.largest = gram.sizes
         self.steps = 0
         self.work = 0.0
+        self.crawled = 0.0  # the part of it in long runs of SMO and in Newton steps
         self.crawling = 0.0  # the work of SMO that Newton steps have not yet matched
         self.allowance = 3e6  # the work that one Newton step may take
 
     @property
     def exhausted(self) -> bool:
-        return self.steps >= self.settings.max_iter or self.work > self.budget
+        """Whether to stop: the budget is for work that crawls, and a tenth of all other work."""
+        spent = self.crawled + self.work / 10
+        return self.steps >= self.settings.max_iter or spent > self.budget
 
     def run(
         self,
@@ -60,8 +70,8 @@ class Descent:
         If `relative`, that is in units of half the distance between the two offsets.
         """
         n, epsilon = len(gram), float(np.finfo(gram.dtype).eps)
-        room = min(BLOCK_BYTES, self.settings.memory / 4) / gram.dtype.itemsize
-        storable = max(256, math.isqrt(int(room)))
+        room = math.isqrt(int(self.settings.memory / 4 / gram.dtype.itemsize))
+        storable = max(256, min(room, STORABLE))
         whole = gram.matrix is not None and n <= storable
         index, lowest, idle = np.empty(0, int), math.inf, 0
         direct, tol = whole and not relative, wanted
@@ -88,6 +98,8 @@ class Descent:
             lowest = min(lowest, 0.9 * violation)
             if not violation > max(tol, noise * self.typical) or idle > PATIENCE or self.exhausted:
                 return violation <= tol
+            if relative:
+                require_margin(gram, point.beta, half_distance(survey.middle), violation)
             self.work += 40_000 + 5 * n
 
             free = point.free()
@@ -111,7 +123,7 @@ class Descent:
         self, gram: Gram, survey: Survey, free: Array, last: Array, storable: int, whole: bool
     ) -> Array:
         """The variables to work on next."""
-        n, count = len(free), np.count_nonzero(free)
+        n, count = len(free), int(np.count_nonzero(free))
         if whole:
             fresh = count + 32
         elif gram.first_cost:
@@ -154,14 +166,15 @@ class Descent:
         work = steps * (50 + n * gram.dtype.itemsize / 12)
         self.steps += steps
         self.work += work
-        self.crawling += work if steps == limit else 0
+        if steps == limit:
+            self.crawled, self.crawling = self.crawled + work, self.crawling + work
         return bool(steps < limit)
 
     def _newton(self, gram: Gram, point: Point, free: Array) -> bool:
         """Take a Newton step on the free variables if SMO has crawled for as long as one takes."""
         if self.crawling <= 0:
             return False
-        count = np.count_nonzero(free)
+        count = int(np.count_nonzero(free))
         start, each = newton_cost(count)
         start += count * len(gram) * gram.cost
         if count < 2 or self.crawling < start or 64 * count**2 > max(self.settings.memory, 2**22):
@@ -170,8 +183,9 @@ class Descent:
         most = int(max(self.allowance, self.crawling) / each) + 8
         beta, fixed = newton(gram.block(index), point[index], most, gram.workers)
         self.allowance *= 2 if fixed >= most else 1  # most of its gain comes at its end
-        self.work += start + fixed * each
-        self.crawling = min(0, self.crawling - start - fixed * each)
+        work = start + fixed * each
+        self.work, self.crawled = self.work + work, self.crawled + work
+        self.crawling = min(0, self.crawling - work)
         return self._move(gram, point, index, beta)
 
     def _move(self, gram: Gram, point: Point, index: Array, beta: Array) -> bool:

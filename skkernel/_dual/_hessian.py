@@ -69,7 +69,7 @@ class LowRank:
 
     @staticmethod
     def suits(gram: Gram) -> bool:
-        return gram.factor is not None and 4 * gram.factor.shape[1] + 64 < len(gram)
+        return 4 * gram.rank + 64 < len(gram)
 
     def times(self, x: Array) -> Array:
         return self.F @ (x @ self.F)

@@ -29,7 +29,7 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
         part.beta, part.score = beta[index], (score - K @ (beta - point.beta))[index]
         L, _ = cholesky(H, 0, size[index], ridge, workers)
         movable, finished = _walk(L, part, max_fixed - fixed, workers)
-        beta[index], fixed = part.beta, fixed + np.count_nonzero(~movable)
+        beta[index], fixed = part.beta, fixed + int((~movable).sum())
         index = index[:0] if finished else index[movable]
 
     # What stops a rounding error short of a bound is on it.
@@ -38,7 +38,7 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
     beta = np.where(point.upper - beta <= slack, point.upper, beta)
     step = beta - point.beta
     gain = score @ step - step @ K @ step / 2
-    return (beta if gain >= -slack @ abs(score) else point.beta), int(fixed)
+    return (beta if gain >= -slack @ abs(score) else point.beta), fixed
 
 
 def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, bool]:

@@ -19,6 +19,8 @@ from skkernel._gram import Gram
 # The relative duality gap that counts as converged, in units of tol. A small violation alone
 # does not bound the gap when C is large.
 GAP_PER_TOL = 10
+# Relative to the terms of a score. A thinner margin is that of a C over 1e9 / Σ α.
+NO_MARGIN = 1e-9
 
 
 class UnboundedError(ValueError):
@@ -173,6 +175,12 @@ class Solution:
 
 def half_distance(offsets: Array) -> float:
     return max(0.0, (offsets[0] - offsets[1]) / 2)
+
+
+def require_margin(gram: Gram, beta: Array, unit: float, violation: float) -> None:
+    """Give up on offsets that are to set the unit, but have not parted at a tiny violation."""
+    if unit < violation < NO_MARGIN * gram.sizes[0] * abs(beta).sum():
+        raise UnboundedError
 
 
 def certify(

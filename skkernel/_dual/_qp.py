@@ -14,8 +14,10 @@ from skkernel._dual._problem import (
     Settings,
     Solution,
     Survey,
+    UnboundedError,
     certify,
     make_feasible,
+    require_margin,
     widened,
 )
 from skkernel._gram import Gram, Stored
@@ -25,8 +27,8 @@ RELATIVE_GAP = 1e-9
 MAX_ITERATIONS = 100
 # The finish stops at this violation, relative to the scores, unless tol is tighter.
 EXACT = 1e-10
-# Its most rounds; each brings in up to NEWCOMERS violators a side.
-ROUNDS, NEWCOMERS = 60, 16
+# Its most rounds; each moves up to MOST_FREE free variables, and NEWCOMERS violators a side.
+ROUNDS, MOST_FREE, NEWCOMERS = 60, 2000, 16
 
 
 def solve_qp(gram: Gram, problem: Problem, settings: Settings, beta: Array) -> Solution:
@@ -50,6 +52,8 @@ def solve_qp(gram: Gram, problem: Problem, settings: Settings, beta: Array) -> S
     if Survey(problem.point(gram, beta)).violation > 0:
         beta, iterations = _interior_point(gram, hessian, problem, settings)
     del hessian
+    if abs(beta).max() > settings.limit:
+        raise UnboundedError
     solution = _finish(
         gram, problem, settings, beta, ROUNDS if iterations < settings.max_iter else 0
     )
@@ -70,9 +74,11 @@ def _interior_point(
     from cvxopt import matrix, solvers
 
     n, lower, upper = len(gram), problem.lower, problem.upper
-    origin = make_feasible(problem, np.zeros(n))
-    q = problem.p + gram.times(origin)
     A = (problem.group == np.arange(len(problem.totals))[:, None]).astype(float)
+    share = ((problem.totals - A @ lower) / (A @ (upper - lower))) @ A
+    # The gap is relative to the gain over the origin, so that should not be a poor point.
+    origin = lower + share * (upper - lower) if any(problem.totals) else np.zeros(n)
+    q = problem.p + gram.times(origin)
     q -= (A @ q / A.sum(axis=1)) @ A
     h = np.concatenate([origin - lower, upper - origin])
     # The same constraints, as the sum of all and of the first group. If two groups are twins, a
@@ -110,7 +116,7 @@ def _interior_point(
         return newton_step
 
     # A start that is feasible and well centred, so that the gap alone tells when to stop.
-    share = np.clip((problem.totals - A @ lower) / (A @ (upper - lower)), 1e-6, 1 - 1e-6) @ A
+    share = np.clip(share, 1e-6, 1 - 1e-6)
     slack = np.concatenate([share, 1 - share]) * np.tile(upper - lower, 2)
     x = slack[:n] - h[:n]
     gradient = hessian.times(x) + q
@@ -133,7 +139,7 @@ def _interior_point(
                 kktsolver=kktsolver, initvals=start, options=options,
             )  # fmt: skip
     except (ArithmeticError, ValueError):  # its scaling broke down: the finish must do it all
-        return origin, 0
+        return make_feasible(problem, origin), 0
 
     beta = np.nan_to_num(origin + _view(result["x"]))
     if history:
@@ -149,11 +155,15 @@ def _finish(gram: Gram, problem: Problem, settings: Settings, beta: Array, round
     """Active-set steps: Newton's method on the free variables and the worst violators."""
     point = problem.point(gram, beta)
     best = plain = certify(problem, beta.copy(), point.score)
-    largest, idle = max(256, min(2000, math.isqrt(int(settings.memory / 64)))), 0
+    # Few more variables than the rank are free at the optimum, unless it is degenerate.
+    largest = int(max(256, min(MOST_FREE, 2 * gram.rank, math.sqrt(settings.memory / 64))))
+    idle = 0
     for done in range(rounds):
         gram.workers.check()
         survey, chosen = Survey(point, plain.offsets), point.free()
         settings.report(survey.violation)
+        if problem.unit is None:
+            require_margin(gram, beta, plain.unit, survey.violation)
         exact = survey.violation <= EXACT * abs(point.score + problem.p).max()
         if (done and exact and best.shortfall(settings) <= 1) or not survey.violation:
             break
@@ -170,7 +180,8 @@ def _finish(gram: Gram, problem: Problem, settings: Settings, beta: Array, round
         solution = widened(problem, plain, settings)
         if solution.shortfall(settings) <= max(best.shortfall(settings), not done):
             best = solution
-        idle += not plain.objective - previous.objective > 1e-14 * abs(plain.objective)
+        gained = plain.objective - previous.objective > 1e-14 * abs(plain.objective)
+        idle += not (gained or settings.tol < plain.violation < 0.9 * previous.violation)
         if idle > 3:
             break
     return best

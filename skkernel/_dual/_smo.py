@@ -70,7 +70,8 @@ def solve_smo(
         elif failures >= ATTEMPTS:
             break
         # The gap falls in proportion to the violation.
-        tol = max(0.7 * min(tol, plain.violation / solution.shortfall(settings)), tol / 1000)
+        needed = plain.violation / solution.shortfall(settings) if solution.unit else 0.0
+        tol = max(0.7 * min(tol, needed), tol / 1000)
     assert best is not None
     best.solver, best.iterations = "smo", descent.steps
     return best
@@ -91,7 +92,7 @@ def _descend(descent: Descent, gram: Gram, problem: Problem, point: Point, tol: 
 
 
 def _stretch(problem: Problem, point: Point) -> None:
-    """Move a warm start to its best feasible multiple. After a change of C, that is most of the way."""
+    """Move a warm start to its best feasible multiple: most of the way, after a change of C."""
     beta, products = point.beta, -point.score - problem.p
     used = beta.nonzero()[0]
     ends = np.where(beta > 0, problem.upper, problem.lower)[used]

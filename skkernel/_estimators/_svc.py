@@ -189,18 +189,17 @@ class DualNuSVC(DualClassifier):
         wanted = self.nu * totals.mean()
         reach, half = sign * weight * factor, min(wanted, totals.min())
         problem = Problem.between(np.zeros(len(sign)), reach, sign > 0, (-half, half), unit=None)
-        solution = solve(gram, problem, settings, guess)
-        # The solution is scaled so that the margin lies at ±1.
-        unit = solution.unit
-        unresolved = solution.violation > 1 and solution.iterations < settings.max_iter
-        if unresolved or not unit > 1e-13 * half * np.median(abs(gram.diagonal)):
+        try:
+            solution = solve(gram, problem, settings, guess)
+        except UnboundedError:
             raise ValueError(
                 f"With nu={self.nu}, no margin is left: the classes overlap by more than that share"
                 " (or max_iter stopped the solver too soon). Raise nu, or use a richer kernel."
-            )
+            ) from None
+        # The solution is scaled so that the margin lies at ±1.
         # Class weights may ask more of the lighter class than it has. All of it then violates the
         # margin, so any wider margin is optimal too: widen it, away from the heavier class.
-        unit, heavy = unit * wanted / half, totals.argmax()
+        unit, heavy = solution.unit * wanted / half, totals.argmax()
         offset = solution.offsets[heavy] / unit + 2 * heavy - 1
         scaled = replace(
             solution,

@@ -2,7 +2,7 @@
 
 from skkernel._gram._base import Gram, Repeated, View, spans
 from skkernel._gram._expansion import Expansion
-from skkernel._gram._factored import Factored, is_explicit, mapped
+from skkernel._gram._factored import Factored, factorise, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
 from skkernel._gram._stored import Stored
 from skkernel._gram._threads import Workers
@@ -21,6 +21,7 @@ __all__ = [
     "View",
     "Workers",
     "check_symmetric",
+    "factorise",
     "is_explicit",
     "mapped",
     "mix",

@@ -1,5 +1,6 @@
 """The Gram matrix as solvers see it: an operator that need not be stored."""
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
@@ -34,6 +35,11 @@ class Gram(ABC):
     @cached_property
     def diagonal(self) -> Array:
         return self._diagonal()
+
+    @property
+    def rank(self) -> float:
+        """The width of `factor`, if there is one."""
+        return math.inf if self.factor is None else self.factor.shape[1]
 
     @cached_property
     def sizes(self) -> tuple[float, float]:

@@ -48,6 +48,7 @@ class Expansion:
     def __init__(self, kernel: Any, support: Data, coef: Data, origin: Array | None = None) -> None:
         self.outputs, count = coef.shape
         self.batch, self.cost = BATCH[1], 1.0 + coef.nnz / 20
+        self.opaque = False
         self.evaluate: Callable[[Data], Array]
         if count == 0:
             self.evaluate = lambda X: np.zeros((self.outputs, X.shape[0]))
@@ -59,7 +60,7 @@ class Expansion:
             self._collapse(kernel, support, coef, origin)
         else:
             self._tile(Formula(kernel, support, largest=abs(coef.data).max(initial=1)), coef)
-        self.batch = max(1, min(self.batch, TILE_ENTRIES // self.outputs))
+        self.batch = max(1, int(min(self.batch, TILE_ENTRIES // self.outputs)))
 
     def _collapse(self, kernel: Any, support: Data, coef: Data, origin: Array | None) -> None:
         self.weights = W = coef @ mapped(kernel, support, origin)
@@ -79,7 +80,7 @@ class Expansion:
         count = coef.shape[1]
         chunks = [(formula.rows[span], Sums(coef[:, span])) for span in spans(count, CHUNK)]
         self.batch = min(TILE_ENTRIES // min(count, CHUNK) // 64 * 64, BATCH[1])
-        self.cost += 2 * count * formula.cost
+        self.cost, self.opaque = self.cost + 2 * count * formula.cost, formula.opaque
 
         def evaluate(X: Data) -> Array:
             packed = formula.pack(formula.embed(X))
@@ -104,6 +105,8 @@ class Expansion:
         if n <= min(self.batch, BATCH[0]):
             return compute(X)
         with Workers() as workers:
+            if self.opaque:
+                workers.stand_down()
             batch = min(self.batch, max(BATCH[0], (n // 256 + 1) * 64))
             parts = workers.map(lambda span: compute(take(X, span)), spans(n, batch), n * self.cost)
         return np.concatenate(parts)

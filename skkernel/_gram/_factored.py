@@ -71,3 +71,16 @@ class Factored(Gram):
         # Tiles pay when they end up stored or cached, so that blocks are not recomputed.
         stored = len(self) ** 2 * cost < STORE_WORK or cost > CACHE_COST
         return tiled.working(memory, exact) if stored else self
+
+
+def factorise(gram: Gram, rank: int, error: float) -> Factored | None:
+    """K to within `error` by pivoted Cholesky; None if that takes more than `rank` columns."""
+    left, columns = gram.diagonal.copy(), np.empty((rank, len(gram)))
+    for k in range(rank):
+        pivot = left.argmax(keepdims=True)
+        if left[pivot] <= error:
+            return Factored(np.ascontiguousarray(columns[:k].T), gram.workers) if k else None
+        columns[k] = gram.dot(pivot, np.ones(1)) - columns[:k, pivot[0]] @ columns[:k]
+        columns[k] /= np.sqrt(left[pivot])
+        left -= columns[k] ** 2
+    return None

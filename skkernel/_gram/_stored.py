@@ -54,7 +54,7 @@ def sum_rows(
         return total if columns is None else total[columns]
 
     def partial(span: slice) -> Array:
-        if few:
+        if few and columns is not None:
             return coef[span] @ gather(table, rows[span], columns)
         count = len(rows[span])
         ends = np.array([0, count])

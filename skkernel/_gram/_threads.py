@@ -44,7 +44,7 @@ def _is_per_thread(library: Any) -> bool:
 
 
 class _BlasLimit:
-    """Where the limit is process-wide, the first of concurrent calls sets it, the last restores it."""
+    """The first of concurrent calls sets a process-wide limit, and the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -64,9 +64,9 @@ class _BlasLimit:
 
     def release(self, holder: object) -> None:
         with self.lock:
-            _set_threads(self.holders.pop(holder))
-            if not self.holders:
-                _set_threads(self.shared)
+            if holder in self.holders:
+                own = self.holders.pop(holder)
+                _set_threads(own if self.holders else own | self.shared)
 
     def after_fork(self) -> None:
         """The threads that held the limit do not exist in the child."""
@@ -107,6 +107,14 @@ class Workers:
             self.pool.shutdown(cancel_futures=True)
         finally:
             _LIMIT.release(self)
+
+    def stand_down(self) -> None:
+        """Run everything in the calling thread from now on, and give BLAS its threads back.
+
+        For users' functions, which need not be safe in threads, and can only be interrupted here.
+        """
+        self.count = 1
+        _LIMIT.release(self)
 
     def check(self) -> None:
         """Unwind this thread if another one has failed or was interrupted."""

@@ -1,5 +1,6 @@
 """Gram matrices that are computed tile by tile, and a cache of their rows."""
 
+import math
 import threading
 from typing import Any
 
@@ -16,6 +17,8 @@ from skkernel.kernels._formula import Formula, Rows
 # seldom wait for the interpreter.
 TILE_BYTES = 2**21
 TILE_COLUMNS = 512
+# In nanoseconds: a tile that is worth handing to a thread, and one that Ctrl-C can wait for.
+TILE_WORK = 30_000, 5e7
 # Rows of a tile are padded to a multiple of this, so that each starts on a cache line.
 LANES = 16
 # float32 is tried if its relative error is below this; the solver checks the outcome in float64.
@@ -35,7 +38,10 @@ class Tiled(Gram):
         single = self.dtype == np.float32
         self.cost = formula.cost * (1 if single else 2)
         self.rounding = formula.rounding if single else Gram.rounding
-        self._lock, self._single = threading.Lock(), None
+        self._lock = threading.Lock()
+        self._single: Tiled | None = None
+        if formula.opaque:
+            workers.stand_down()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,10 +51,10 @@ class Tiled(Gram):
 
     def tiles(self, height: int, width: int) -> list[slice]:
         """Spans of rows for tiles of this width: several, even in a small job, for the threads."""
-        row = width * self.dtype.itemsize
-        size = min(max(height * row // 4, int(TILE_BYTES / 16 / self.cost)), TILE_BYTES)
-        count = -(-height // max(128, min(size // row, 4096)))
-        return spans(height, -(-height // max(count, 1)) or 1)
+        shortest, longest = (work / self.cost / width for work in TILE_WORK)
+        fitting = TILE_BYTES / self.dtype.itemsize / width
+        most = min(max(height / 4, shortest, 128), fitting, longest, 4096)
+        return spans(height, math.ceil(height / math.ceil(height / most)) if height else 1)
 
     def block(self, index: Array) -> Array:
         if len(index) ** 2 * self.cost < STORE_WORK and not self.formula.opaque:
@@ -72,9 +78,7 @@ class Tiled(Gram):
                 if mirror:
                     K[part, first:][:, span] = tile.T
 
-        width = (
-            TILE_COLUMNS // 2 if n <= 2 * TILE_COLUMNS and self.cost > CACHE_COST else TILE_COLUMNS
-        )
+        width = TILE_COLUMNS // 2 if mirror and n <= 2 * TILE_COLUMNS else TILE_COLUMNS
         self.workers.map(write, spans(n, width), n * n * self.cost / 2)
         if formula.opaque:
             check_symmetric(K)
@@ -88,12 +92,8 @@ class Tiled(Gram):
         return out
 
     def _add(self, out: Array, rows: Array | None, columns: Array, coef: Array) -> None:
-        if len(coef) > LANES:
-            extra = np.zeros(-len(coef) % LANES, int)
-            columns, coef = (
-                np.append(columns, columns[extra]),
-                np.append(coef, extra.astype(coef.dtype)),
-            )
+        columns = padded(columns) if len(columns) > LANES else columns
+        coef = np.concatenate([coef, np.zeros(len(columns) - len(coef), self.dtype)])
         parts = spans(len(coef), TILE_COLUMNS)
         packs = [(self.formula.pack(self.rows[columns[part]]), coef[part]) for part in parts]
 
@@ -122,14 +122,10 @@ class Tiled(Gram):
     def _rough(self) -> "Tiled":
         """The same matrix in float32, if that can hold it. All subsets share it."""
         with self._lock:
-            if (
-                self._single is None
-                and self.formula.rounding < MAX_ROUNDING
-                and 1e-12 < abs(self.diagonal).max() < 1e12
-            ):
-                self._single = Tiled(
-                    self.formula, self.rows.astype(np.float32), self.workers, np.float32
-                )
+            accurate = self.formula.rounding < MAX_ROUNDING
+            if self._single is None and accurate and 1e-12 < self.sizes[1] < 1e12:
+                rows = self.rows.astype(np.float32)
+                self._single = Tiled(self.formula, rows, self.workers, np.float32)
         return self if self._single is None else self._single
 
 
@@ -195,13 +191,17 @@ class Cached(Gram):
 
     def _compute(self, index: Array, slots: Array) -> None:
         formula, rows = self.source.formula, self.source.rows
-        packed = formula.pack(rows[np.resize(index, len(index) + -len(index) % LANES)])
+        packed = formula.pack(rows[padded(index)])
 
         def write(span: slice) -> None:
             self.table[slots, span] = formula.tile(rows[span], packed).T[: len(index)]
 
         tiles = self.source.tiles(len(self), 2 * len(index))
         self.workers.map(write, tiles, len(self) * len(index) * self.source.cost)
+
+
+def padded(index: Array) -> Array:
+    return np.concatenate([index, index[:1].repeat(-len(index) % LANES)])
 
 
 def check_symmetric(K: Array) -> None:
@@ -211,6 +211,6 @@ def check_symmetric(K: Array) -> None:
         worst = abs(K[span, span.start :] - K[span.start :, span].T).max()
         if worst > allowed:
             raise ValueError(
-                f"The Gram matrix is not symmetric: K[i, j] and K[j, i] differ by up to {worst:.3g}."
+                f"The Gram matrix is not symmetric: K[i, j] and K[j, i] differ by {worst:.3g}."
                 " A kernel must have kernel(x, z) == kernel(z, x)."
             )

@@ -40,6 +40,8 @@ class Matrices:
         """The kernel's matrix; None if computing an entry again is quicker than reading it."""
         with np.errstate(over="ignore", invalid="ignore"):
             formula = Formula(kernel, self.X, self.fitted, largest)
+        if formula.opaque:
+            self.workers.stand_down()
         keys, n = list(formula.sources), len(formula.rows)
         self.fitted = {key: self.fitted[key] for key in keys}
         if formula.cost < READ_COST and 8 * n * n > CACHED_BYTES:

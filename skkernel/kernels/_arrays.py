@@ -10,8 +10,8 @@ from scipy import sparse
 from skkernel._data import Array, Data, Index
 
 # Up to this many entries NumPy is used, so that small problems have nothing to compile.
-SMALL = 201**2
-STRIP = 32
+SMALL = 208**2
+STRIP = 32  # rows of a thin product at a time, and the most columns that count as thin
 
 
 def decay(values: Array, rate: float) -> Array:
@@ -116,7 +116,7 @@ class SparseRows:
         return out
 
 
-def inverted(owners: Array, features: Array, values: Array, width: int) -> tuple[Array, ...]:
+def inverted(width: int, owners: Array, features: Array, values: Array) -> tuple[Array, ...]:
     """An index from each feature to the rows that store it, and their values."""
     order = features.argsort()
     features = features[order]

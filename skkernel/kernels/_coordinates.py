@@ -62,7 +62,7 @@ class CoordinateSum(Dot):
         vectors, norms = columns.parts
         if not self.sparse:
             return super().pack(vectors), norms
-        return (vectors.arrays() if self.exact else inverted(*vectors.entries(), self.width)), norms
+        return (vectors.arrays() if self.exact else inverted(self.width, *vectors.entries())), norms
 
     def pairs(self, rows: Rows, packed: Any) -> Array:
         from skkernel.kernels import _loops

@@ -1,6 +1,5 @@
 """Pairwise statistics: the part of a kernel that compares two rows."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -18,14 +17,15 @@ class Statistic(ABC):
     """A number for each pair of samples, split so that work per sample is done once.
 
     `fit` sees the reference samples. Afterwards any samples can be embedded and compared with
-    those, from several threads at once.
+    those, from several threads at once unless the statistic is `opaque`.
     """
 
     cost: float = 1.0
     """Rough nanoseconds for one pair, which decides whether kernel rows are worth caching."""
 
     opaque: bool = False
-    """Whether it comes from a function that is only called, and so may not be symmetric."""
+    """Whether it comes from a function that is only called, and may be neither symmetric nor
+    safe to call from several threads."""
 
     worst: tuple[float, float] | None = None
     """A value of the statistic where rounding is at its worst, and that error in units of the
@@ -84,7 +84,7 @@ class Dot(Statistic):
         return self._fit(self._convert(X))
 
     def _consider_sparse(self, share: Array) -> None:
-        """Change to sparse products if that is cheaper, given the share of rows with each feature."""
+        """Change to sparse products if cheaper, given the share of rows with each feature."""
         # Common features go in the table. A few rare ones are not worth a second pass.
         common = (share * self.INDEX > self.TABLE) | (self.width <= 512)
         table = self.TABLE * (1 if common.sum() <= 300 else 2)  # a large one leaves the cache
@@ -124,7 +124,8 @@ class Dot(Statistic):
     def pack(self, columns: Embedded) -> Any:
         if not self.sparse:
             return np.array(columns.T, order="C")
-        return self._pack_sparse(*columns.entries(), len(columns))
+        owners, features, values = columns.entries()
+        return self._pack_sparse(owners, features, values, len(columns))
 
     def _pack_sparse(self, owners: Array, features: Array, values: Array, count: int) -> Any:
         """A dense row for each common feature, and an index of the others."""
@@ -136,7 +137,7 @@ class Dot(Statistic):
         slots = self.slot[features]
         common, rare = (slots >= 0).nonzero()[0], (slots < 0).nonzero()[0]
         table[slots[common], owners[common]] = values[common]
-        return table, inverted(owners[rare], features[rare], values[rare], len(self.slot))
+        return table, inverted(len(self.slot), owners[rare], features[rare], values[rare])
 
     def pairs(self, rows: Embedded, packed: Any) -> Array:
         if not self.sparse:
@@ -271,7 +272,6 @@ class Called(Statistic):
 
     def __init__(self, function: Callable[[Data, Data], Any], vectors: bool) -> None:
         self.function, self.vectors = function, vectors
-        self.lock = threading.Lock()  # the function may keep state between its steps
 
     @property
     def key(self) -> Hashable:
@@ -286,9 +286,8 @@ class Called(Statistic):
             A = A.toarray()
         if self.vectors and sparse.issparse(B):
             B = B.toarray()
-        with self.lock:
-            K = self.function(A, B)
-            K = np.array(K.toarray() if sparse.issparse(K) else K, dtype=float, order="C")
+        K = self.function(A, B)
+        K = np.array(K.toarray() if sparse.issparse(K) else K, dtype=float, order="C")
         if K.shape != (len(rows), len(packed)):
             raise ValueError(
                 f"The kernel returned shape {K.shape} for {len(rows)} and {len(packed)} samples. "

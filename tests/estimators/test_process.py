@@ -111,10 +111,10 @@ def test_n_jobs_does_not_change_the_result(backend):
 def test_the_thread_limit_is_obeyed_and_restored(case, limit, monkeypatch):
     make, classes = ESTIMATORS[case]
     X, y = clouds(1200, classes)
-    before, counts, inner = threading.active_count(), [], []
+    before, counts, inner = set(threading.enumerate()), [], []
 
     def watch():
-        counts.append(threading.active_count() - before)
+        counts.append(len(set(threading.enumerate()) - before))
         inner.extend([] if inner or len(counts) < 4 else blas_threads())
 
     monkeypatch.setattr(Watched, "watch", watch)
@@ -124,7 +124,7 @@ def test_the_thread_limit_is_obeyed_and_restored(case, limit, monkeypatch):
         assert blas_threads() == limits
     assert max(counts) <= (limit if limit > 1 else 0)
     assert set(inner) <= {1}
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before
 
 
 @posix

@@ -24,7 +24,7 @@ def random_strings(letters, n, length):
     ("letters", "k", "layout"),
     [
         ("acgT", 2, "dense"),
-        ("acgT", 4, "table"),
+        ("a" * 12 + "Bcdefghijklmnop", 2, "table"),
         ("abcdé字🙂", 5, "index"),
         ("a" * 20 + "字🙂", 40, "index"),
     ],

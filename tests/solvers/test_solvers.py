@@ -1,0 +1,130 @@
+"""The solvers against each other, and against a float64 certificate on each of their paths."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_breast_cancer, make_classification
+
+from skkernel import DualNuSVC, DualSVC, DualSVR
+from skkernel._dual import _solve
+from skkernel._dual._cholesky import cholesky
+from skkernel._gram import Workers
+from tests.truth import pair_certificates, regression_certificate
+
+
+def gaussian(X, gamma):
+    return np.exp(-gamma * cdist(X, X, "sqeuclidean"))
+
+
+def assert_certified(model, K, y):
+    for k, truth in enumerate(pair_certificates(model, K, y)):
+        assert truth.violation <= model.tol + truth.noise
+        assert truth.violation == pytest.approx(
+            model.kkt_violation_[k], abs=1e-9 + 10 * truth.noise
+        )
+        assert truth.gap == pytest.approx(model.duality_gap_[k], rel=1e-3, abs=1e-7)
+        assert truth.objective == pytest.approx(model.dual_objective_[k], rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_solvers_agree(seed):
+    random = np.random.default_rng(seed)
+    X, y = make_classification(int(random.integers(20, 300)), 6, random_state=seed)
+    params = {"C": 10 ** random.uniform(-1, 3), "kernel": ["rbf", "poly", "linear"][seed % 3]}
+    qp, smo = (DualSVC(solver=s, tol=1e-9, **params).fit(X, y) for s in ("cvxopt", "smo"))
+    assert [*qp.solver_, *smo.solver_] == ["cvxopt", "smo"]
+    assert_allclose(qp.dual_objective_, smo.dual_objective_, rtol=1e-9)
+    assert_allclose(qp.decision_function(X), smo.decision_function(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("width", "params"),
+    [
+        pytest.param(8, {}, id="float32 tiles"),
+        pytest.param(8, {"C": 3000, "gamma": 0.02}, id="float32 is not enough"),
+        pytest.param(8, {"tol": 1e-8}, id="float64"),
+        pytest.param(8, {"gamma": 3, "cache_size": 2}, id="more free variables than fit"),
+        pytest.param(8, {"C": 100, "shrinking": False}, id="no shrinking"),
+        pytest.param(200, {"gamma": 0.002}, id="cached rows"),
+        pytest.param(200, {"gamma": 0.002, "cache_size": 12}, id="evicted rows"),
+    ],
+)
+def test_each_path_of_smo_is_certified(width, params):
+    X, y = make_classification(2500, width, n_informative=5, flip_y=0.05, random_state=0)
+    model = DualSVC(**{"gamma": 0.1, "solver": "smo"} | params).fit(X, y)
+    assert_certified(model, gaussian(X, model.gamma), y)
+
+
+def test_a_far_outlier_does_not_spoil_float32():
+    X, y = make_classification(2500, 8, random_state=0)
+    X[:3] = X[3:6] * 0.01 + 12
+    assert_certified(DualSVC(gamma=0.2, C=50).fit(X, y), gaussian(X, 0.2), y)
+
+
+def test_regression_on_tiles_is_certified():
+    X = np.random.default_rng(0).normal(size=(2500, 4))
+    y = np.sin(3 * X[:, 0]) + 0.3 * X[:, 1] ** 2
+    model = DualSVR(C=20, gamma=0.5, epsilon=0.02).fit(X, y)
+    truth = regression_certificate(model, gaussian(X, 0.5), y)
+    assert truth.violation == pytest.approx(model.kkt_violation_[0], abs=1e-9)
+    assert truth.violation <= 1e-3
+
+
+@pytest.mark.parametrize("C", [1, 100, 1e4])
+def test_the_low_rank_qp_holds_on_unscaled_data(C):
+    X, y = load_breast_cancer(return_X_y=True)
+    model = DualSVC(kernel="linear", C=C, solver="cvxopt").fit(X, y)
+    Z = X.astype(np.longdouble)
+    (truth,) = pair_certificates(model, Z @ Z.T, y)
+    assert truth.violation < 1e-4
+    assert np.sum((model.alpha_ > 0) & (model.alpha_ < C)) <= X.shape[1] + 1
+
+
+def test_auto_takes_a_linear_kernel_to_the_low_rank_qp():
+    X, y = make_classification(3000, 10, random_state=0)
+    model = DualSVC(kernel="linear", cache_size=8).fit(X, y)
+    assert list(model.solver_) == ["cvxopt"]
+    assert_certified(model, X @ X.T, y)
+
+
+def test_auto_leaves_a_crawling_smo_for_a_low_rank_approximation(monkeypatch):
+    X, y = make_classification(3500, 2, n_redundant=0, flip_y=0.5, random_state=0)
+    ranks, solve_qp = [], _solve.solve_qp
+
+    def watched(gram, *arguments):
+        ranks.append(gram.rank)
+        return solve_qp(gram, *arguments)
+
+    monkeypatch.setattr(_solve, "solve_qp", watched)
+    model = DualSVC(C=1e7, gamma=0.05).fit(X, y)
+    assert len(ranks) == 1
+    assert ranks[0] < 200
+    assert pair_certificates(model, gaussian(X, 0.05), y)[0].violation < 1.1e-3
+
+
+@pytest.mark.parametrize("solver", ["auto", "smo"])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_large_inseparable_data_has_no_margin(kernel, solver):
+    X, y = make_classification(2000, 2, n_redundant=0, flip_y=0.3, random_state=0)
+    with pytest.raises(ValueError, match="not separable"):
+        DualSVC(C=np.inf, kernel=kernel, gamma=0.1, solver=solver).fit(X, y)
+    with pytest.raises(ValueError, match="no margin"):
+        DualNuSVC(nu=0.02, kernel=kernel, gamma=0.01, solver=solver).fit(X, y)
+
+
+def test_a_tiny_c_still_ranks_the_samples():
+    X, y = make_classification(600, 5, weights=[0.8], random_state=0)
+    exact, quick = (DualSVC(C=1e-5, solver=s).fit(X, y) for s in ("cvxopt", "smo"))
+    wanted = exact.decision_function(X)
+    assert_allclose(quick.decision_function(X), wanted, atol=0.02 * np.ptp(wanted))
+
+
+@pytest.mark.parametrize("n", [5, 1300])
+def test_cholesky_factors_by_panels_too(n):
+    F = np.random.default_rng(0).normal(size=(n, n // 2))
+    K = F @ F.T
+    with Workers() as workers:
+        L, ridge = cholesky(K, 1e-3, np.ones(n), 1e-15, workers)
+    assert ridge == 1e-15
+    assert_allclose(np.tril(L) @ np.tril(L).T, K + 1e-3 * np.eye(n), atol=1e-9)
