@@ -5,15 +5,9 @@ import math
 import numpy as np
 
 from skkernel._data import Array
+from skkernel._dual._certificate import half_distance, require_margin
 from skkernel._dual._newton import newton, newton_cost
-from skkernel._dual._problem import (
-    Point,
-    Settings,
-    Survey,
-    UnboundedError,
-    half_distance,
-    require_margin,
-)
+from skkernel._dual._problem import Point, Settings, Survey, UnboundedError
 from skkernel._gram import Gram, Stored
 
 # A part of up to this many variables is stored, and solved by the compiled loop, whose keys have no

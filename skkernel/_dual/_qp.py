@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array
+from skkernel._dual._certificate import certify, require_margin, widened
 from skkernel._dual._hessian import Dense, LowRank
 from skkernel._dual._newton import newton
 from skkernel._dual._problem import (
@@ -15,10 +16,7 @@ from skkernel._dual._problem import (
     Solution,
     Survey,
     UnboundedError,
-    certify,
     make_feasible,
-    require_margin,
-    widened,
 )
 from skkernel._gram import Gram, Stored
 

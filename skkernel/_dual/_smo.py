@@ -5,17 +5,9 @@ import math
 import numpy as np
 
 from skkernel._data import Array
+from skkernel._dual._certificate import certify, widened
 from skkernel._dual._descent import Descent
-from skkernel._dual._problem import (
-    Point,
-    Problem,
-    Settings,
-    Solution,
-    Survey,
-    certify,
-    make_feasible,
-    widened,
-)
+from skkernel._dual._problem import Point, Problem, Settings, Solution, Survey, make_feasible
 from skkernel._gram import Gram
 
 # Checks that a solution may fail in float32 before float64 takes over, and then in float64.

@@ -7,16 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from skkernel._data import Array
+from skkernel._dual._certificate import certify
 from skkernel._dual._cholesky import EPSILON
 from skkernel._dual._hessian import Dense, IndefiniteError, LowRank
-from skkernel._dual._problem import (
-    Problem,
-    Settings,
-    Solution,
-    UnboundedError,
-    certify,
-    make_feasible,
-)
+from skkernel._dual._problem import Problem, Settings, Solution, UnboundedError, make_feasible
 from skkernel._dual._qp import solve_qp
 from skkernel._dual._smo import solve_smo
 from skkernel._gram import Gram, factorise

@@ -15,7 +15,7 @@ from skkernel.kernels._formula import Formula, Rows
 
 # A tile stays in the processor's cache between the passes over it, yet is large enough that threads
 # seldom wait for the interpreter.
-TILE_BYTES = 2**21
+TILE_BYTES = 2**22
 TILE_COLUMNS = 512
 # In nanoseconds: a tile that is worth handing to a thread, and one that Ctrl-C can wait for.
 TILE_WORK = 30_000, 5e7

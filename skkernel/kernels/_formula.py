@@ -10,8 +10,9 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._data import Array, Data, Index
 from skkernel.kernels._arrays import power
+from skkernel.kernels._called import Called
 from skkernel.kernels._sklearn import known_profile
-from skkernel.kernels._statistics import Called, Embedded, Statistic
+from skkernel.kernels._statistics import Embedded, Statistic
 
 # From the values of all statistics to an array that the caller may overwrite, or to a constant.
 Term = Callable[[Sequence[Array]], Any]
