@@ -75,7 +75,7 @@ class FeatureMap(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Data) -> Data:
-        """φ of each row of X, in a matrix of shape (n_samples, n_output_features_)."""
+        """φ of each row of X, in a matrix of shape (n_samples, `n_output_features_`)."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         if not sparse.issparse(X) and len(X) * self.n_output_features_ > MAX_ENTRIES:

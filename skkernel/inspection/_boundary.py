@@ -35,8 +35,8 @@ class BoundaryDisplay:
         The values of each of the one or two features.
     regions : ndarray of shape (resolution,) or (resolution, resolution)
         The position in `classes` of the prediction at each point. The last axis is feature 0.
-    leads : ndarray of shape (n_classes, *regions.shape)
-        The leads there.
+    leads : ndarray
+        The leads there, with one array like `regions` for each class.
     classes : ndarray of shape (n_classes,)
         The model's labels.
     X, y : ndarray

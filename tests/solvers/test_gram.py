@@ -23,7 +23,7 @@ from skkernel.kernels._formula import Formula
 N = 700
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(N, 150)) / 12
-WIDE = sparse.random_array((N, 3000), density=0.01, format="csr", rng=0)
+WIDE = sparse.random_array((N, 3000), density=0.01, format="csr", random_state=0)
 GAUSSIAN = np.exp(-cdist(X, X, "sqeuclidean") / 2)
 SOME = RANDOM.permutation(N)[:450]
 TWICE = np.tile(np.arange(N), 2)
