@@ -17,6 +17,8 @@ SAFETY = 8
 # With a tiny C, decision values may span less than tol, and any feasible ranking would pass. So the
 # violation is also brought under this many times tol, relative to that span.
 RESOLUTION = 2
+# Scaling β by more than this, up or down, leaves too few digits in its old scores to update them.
+STRETCH = 1000
 
 
 def solve_smo(
@@ -35,7 +37,7 @@ def solve_smo(
     descent = Descent(settings, working, budget)
     point = problem.point(working, beta.copy(), near)
     if not any(problem.totals) and beta.any():
-        _stretch(problem, point)
+        _stretch(working, problem, point)
     tol, failures, error, best = 0.97 * settings.tol, 0, 0.0, None
     while True:
         reached = _descend(descent, working, problem, point, tol) and tol > 1e-12 * settings.tol
@@ -83,7 +85,7 @@ def _descend(descent: Descent, gram: Gram, problem: Problem, point: Point, tol: 
     return reached
 
 
-def _stretch(problem: Problem, point: Point) -> None:
+def _stretch(gram: Gram, problem: Problem, point: Point) -> None:
     """Move a warm start to its best feasible multiple: most of the way, after a change of C."""
     beta, products = point.beta, -point.score - problem.p
     used = beta.nonzero()[0]
@@ -91,7 +93,10 @@ def _stretch(problem: Problem, point: Point) -> None:
     room, curvature = ends / beta[used], beta @ products
     factor = min(room.min(), max(0, -(beta @ problem.p)) / curvature if curvature > 0 else 1)
     beta[used] = np.where(room <= factor * (1 + 1e-14), ends, factor * beta[used])
-    point.score -= (factor - 1) * products
+    if 1 / STRETCH < factor < STRETCH:
+        point.score -= (factor - 1) * products
+    else:
+        point.score = -problem.p - gram.times(beta)
 
 
 def _refresh(

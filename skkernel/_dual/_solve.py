@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._certificate import certify
+from skkernel._dual._certificate import certify, widened
 from skkernel._dual._cholesky import EPSILON
 from skkernel._dual._hessian import Dense, IndefiniteError, LowRank
 from skkernel._dual._problem import Problem, Settings, Solution, UnboundedError, make_feasible
@@ -45,6 +45,7 @@ def solve(
     solution = _run(gram, bounded, settings, beta, near)
     if bounded is not problem:
         solution = certify(problem, solution.beta, solution.score, solution, solution.offsets)
+        solution = widened(problem, solution, settings)
     _admit_rounding(gram, problem, solution, settings.tol)
     if problem.unit is None and solution.unit < 1e-13 * gram.sizes[0] * abs(solution.beta).sum():
         raise UnboundedError

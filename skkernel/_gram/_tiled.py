@@ -16,7 +16,7 @@ from skkernel.kernels._formula import Formula, Rows
 # A tile stays in the processor's cache between the passes over it, yet is large enough that threads
 # seldom wait for the interpreter.
 TILE_BYTES = 2**22
-TILE_COLUMNS = 512
+TILE_COLUMNS, FEWEST_COLUMNS = 512, 32
 # In nanoseconds: a tile that is worth handing to a thread, and one that Ctrl-C can wait for.
 TILE_WORK = 30_000, 5e7
 # Rows of a tile are padded to a multiple of this, so that each starts on a cache line.
@@ -38,6 +38,7 @@ class Tiled(Gram):
         single = self.dtype == np.float32
         self.cost = formula.cost * (1 if single else 2)
         self.rounding = formula.rounding if single else Gram.rounding
+        self.columns = tile_columns(self.cost)
         self._lock = threading.Lock()
         self._single: Tiled | None = None
         if formula.opaque:
@@ -74,12 +75,13 @@ class Tiled(Gram):
             packed, first = formula.pack(rows[part]), part.start if mirror else 0
             below, strip = rows[first:], K[first:, part]
             for span in self.tiles(*strip.shape):
+                self.workers.check()
                 strip[span] = tile = formula.tile(below[span], packed)
                 if mirror:
                     K[part, first:][:, span] = tile.T
 
         width = TILE_COLUMNS // 2 if mirror and n <= 2 * TILE_COLUMNS else TILE_COLUMNS
-        self.workers.map(write, spans(n, width), n * n * self.cost / 2)
+        self.workers.map(write, spans(n, min(width, self.columns)), n * n * self.cost / 2)
         if formula.opaque:
             check_symmetric(K)
 
@@ -94,15 +96,16 @@ class Tiled(Gram):
     def _add(self, out: Array, rows: Array | None, columns: Array, coef: Array) -> None:
         columns = padded(columns) if len(columns) > LANES else columns
         coef = np.concatenate([coef, np.zeros(len(columns) - len(coef), self.dtype)])
-        parts = spans(len(coef), TILE_COLUMNS)
+        parts = spans(len(coef), self.columns)
         packs = [(self.formula.pack(self.rows[columns[part]]), coef[part]) for part in parts]
 
         def add(span: slice) -> None:
             left = self.rows[span if rows is None else rows[span]]
             for packed, weights in packs:
+                self.workers.check()
                 out[span] += self.formula.tile(left, packed) @ weights
 
-        tiles = self.tiles(len(out), min(len(coef), TILE_COLUMNS))
+        tiles = self.tiles(len(out), min(len(coef), self.columns))
         self.workers.map(add, tiles, len(out) * len(coef) * self.cost)
 
     def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
@@ -185,7 +188,7 @@ class Cached(Gram):
             evicted = self.owner[free]
             self.slot[evicted[evicted >= 0]] = -1
             self.slot[missing], self.owner[free], self.last_use[free] = free, missing, self.clock
-            for part in spans(len(missing), TILE_COLUMNS):
+            for part in spans(len(missing), self.source.columns):
                 self._compute(missing[part], free[part])
         return self.slot[index]
 
@@ -198,6 +201,12 @@ class Cached(Gram):
 
         tiles = self.source.tiles(len(self), 2 * len(index))
         self.workers.map(write, tiles, len(self) * len(index) * self.source.cost)
+
+
+def tile_columns(cost: float) -> int:
+    """The width of a tile: narrower if a single row of it would keep Ctrl-C waiting."""
+    affordable = int(min(TILE_WORK[1] / cost, TILE_COLUMNS))
+    return FEWEST_COLUMNS * max(1, affordable // FEWEST_COLUMNS)
 
 
 def padded(index: Array) -> Array:

@@ -1,5 +1,6 @@
 """Whole Gram matrices of many kernels on the same samples, with their common work done once."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,7 +10,7 @@ from skkernel._data import Array, Data
 from skkernel._gram._base import spans
 from skkernel._gram._stored import Stored
 from skkernel._gram._threads import Workers
-from skkernel._gram._tiled import TILE_BYTES, TILE_COLUMNS, check_symmetric
+from skkernel._gram._tiled import TILE_BYTES, TILE_WORK, check_symmetric, tile_columns
 from skkernel.kernels._formula import Fitted, Formula
 
 # A statistic that takes fewer nanoseconds than this is recomputed faster than it is read back.
@@ -53,11 +54,14 @@ class Matrices:
             key for key, s in pairs if key not in known and s.cost > KEEP_COST and s.key is not s
         ]
         new = {key: np.empty_like(K) for key in costly[: max(0, self.room - len(known))]}
+        width = tile_columns(2 * formula.cost)
+        height = math.ceil(min(TILE_BYTES / 8, TILE_WORK[1] / 2 / formula.cost) / width)
 
         def write(columns: slice) -> None:
             parts = list(zip(keys, formula.statistics, formula.rows.parts, strict=True))
             packs = {key: s.pack(part[columns]) for key, s, part in parts if key not in known}
-            for rows in spans(n, TILE_BYTES // 8 // TILE_COLUMNS):
+            for rows in spans(n, height):
+                self.workers.check()
                 with np.errstate(over="ignore", invalid="ignore"):
                     values = [
                         known[key][rows, columns].copy()
@@ -69,7 +73,7 @@ class Matrices:
                         new[key][rows, columns] = values[keys.index(key)]
                     K[rows, columns] = formula.combine(values)
 
-        self.workers.map(write, spans(n, TILE_COLUMNS), n * n * formula.cost)
+        self.workers.map(write, spans(n, width), n * n * formula.cost)
         self.kept |= new
         if formula.opaque:
             check_symmetric(K)

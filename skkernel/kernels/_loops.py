@@ -188,11 +188,9 @@ def subsequence_pairs(
 def subsequence_diagonal(
     rows: tuple[Array, ...], k: int, decay: float, tiny: float, out: Array
 ) -> None:
-    """out[r] for each string and itself."""
-    for first in range(0, len(out), LANES):
-        last = first + LANES
-        s = _interleave(rows[0], rows[1][first:last], rows[2][first:last], out)
-        _subsequences(s, s, k, decay, tiny, out[first:last])
+    """out[r] for each of up to LANES strings and itself."""
+    s = _interleave(rows[0], rows[1], rows[2], out)
+    _subsequences(s, s, k, decay, tiny, out)
 
 
 @_compile

@@ -237,9 +237,12 @@ class CommonSubsequences(Statistic):
     def _embed(self, strings: Strings) -> Rows:
         from skkernel.kernels import _loops
 
-        order, arrays = _by_length(strings)
+        order, (letters, start, stop) = _by_length(strings)
         diagonal = np.empty(len(strings))
-        _loops.subsequence_diagonal(arrays, self.k, self.decay, self.TINY[8], diagonal)
+        for first in range(0, len(strings), _loops.LANES):  # Ctrl-C gets in between the calls
+            part = slice(first, first + _loops.LANES)
+            arrays = letters, start[part], stop[part]
+            _loops.subsequence_diagonal(arrays, self.k, self.decay, self.TINY[8], diagonal[part])
         diagonal = self.scale * diagonal[order.argsort()]
         if not self.explicit:
             return Rows([strings, diagonal])

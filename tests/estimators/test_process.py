@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import skkernel
 from skkernel import DualSVC, DualSVCCV, DualSVR
-from skkernel.kernels import Gaussian, Laplacian, ProfileKernel
+from skkernel.kernels import Gaussian, Laplacian, ProfileKernel, Subsequence, _loops
 from tests.estimators.common import bell, clouds, exact, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
@@ -286,3 +286,44 @@ def test_a_warm_start_is_right_whatever_has_changed(classes, solver):
         warm.set_params(**arguments).fit(*data)
         cold = DualSVC(**warm.get_params() | {"solver": "cvxopt"}).fit(*data)
         assert_allclose(values(warm, data[0]), values(cold, data[0]), atol=1e-5)
+
+
+def separable(seed):
+    X, y = np.random.default_rng(seed).normal(size=(400, 3)), np.arange(400) % 2
+    X[:, 0] += 12 * y - 6
+    return X, y
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 1e10), (1e-8, 1e8), (1e8, 1e-8)])
+def test_a_warm_start_is_right_after_a_change_of_units(before, after):
+    X, y = separable(0)
+    wanted = DualSVC(kernel="linear", C=np.inf, solver="cvxopt").fit(X, y).decision_function(X)
+    warm = DualSVC(kernel="linear", C=np.inf, solver="smo", tol=1e-6, warm_start=True)
+    warm.fit(X * before, y).fit(X * after, y)
+    assert_allclose(warm.decision_function(X * after), wanted, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_smo_closes_the_gap_where_C_is_beyond_any_multiplier():
+    for seed in range(30):
+        X, y = separable(seed)
+        model = DualSVC(kernel="linear", solver="smo").fit(X * 1e20, y)
+        assert model.duality_gap_[0] <= 10 * model.tol
+        assert_allclose(((2 * y - 1) * model.decision_function(X * 1e20)).min(), 1, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "model", [DualSVC(kernel=Subsequence(4)), DualSVCCV(kernel=Subsequence(4), Cs=[1, 2], cv=2)]
+)
+def test_long_strings_reach_compiled_loops_a_few_at_a_time(model, monkeypatch):
+    sizes = []
+
+    def record(*arguments):
+        sizes.append(arguments[-1].size)
+        arguments[-1].fill(1)
+
+    monkeypatch.setattr(_loops, "subsequence_diagonal", record)
+    monkeypatch.setattr(_loops, "subsequence_pairs", record)
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnop"), (100, 3000))
+    model.fit(["".join(row) for row in letters], np.arange(100) % 2)
+    assert max(sizes) == _loops.LANES
