@@ -45,7 +45,8 @@ def solve_smo(
         solution = widened(problem, plain, settings)
         # The scores are brought up to float64 when the solver has nothing else left to do.
         if solution.shortfall(settings) <= 1 or not reached:
-            noise = working.rounding * descent.largest * math.sqrt(point.beta @ point.beta)
+            size = math.sqrt(max(beta @ beta, point.beta @ point.beta))  # the start's errors remain
+            noise = working.rounding * descent.largest * size
             allowed = settings.tol * solution.unit * (1 if settings.draft else 1e-7)
             if noise > allowed or not (settings.draft or working.dtype == gram.dtype):
                 error = _refresh(gram, working, problem, point, plain, error)

@@ -1,5 +1,6 @@
 """Prediction: weighted sums of the kernel between new samples and support vectors."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from skkernel._data import Array, Data, take
 from skkernel._gram._base import spans
 from skkernel._gram._factored import is_explicit, mapped
 from skkernel._gram._threads import Workers
+from skkernel._gram._tiled import FEWEST_COLUMNS, TILE_WORK
 from skkernel.kernels._arrays import SMALL, SparseRows
 from skkernel.kernels._formula import Formula
 
@@ -49,13 +51,13 @@ class Expansion:
         self.outputs, count = coef.shape
         self.batch, self.cost = BATCH[1], 1.0 + coef.nnz / 20
         self.opaque = False
-        self.evaluate: Callable[[Data], Array]
+        self.evaluate: Callable[[Data, Workers], Array]
         if count == 0:
-            self.evaluate = lambda X: np.zeros((self.outputs, X.shape[0]))
+            self.evaluate = lambda X, workers: np.zeros((self.outputs, X.shape[0]))
         elif kernel is None:
             sums = Sums(coef)
             self.batch = max(BATCH[0], TILE_ENTRIES // count)
-            self.evaluate = lambda X: sums(np.array(X[:, support].T, float, order="C"))
+            self.evaluate = lambda X, workers: sums(np.array(X[:, support].T, float, order="C"))
         elif origin is not None or is_explicit(kernel, support):
             self._collapse(kernel, support, coef, origin)
         else:
@@ -70,7 +72,7 @@ class Expansion:
         self.cost = self.outputs + support.size / support.shape[0]
         self.batch = max(BATCH[0], int(TILE_ENTRIES / 2 / self.cost))
 
-        def evaluate(X: Data) -> Array:
+        def evaluate(X: Data, workers: Workers) -> Array:
             values = mapped(kernel, X, origin) @ columns
             return (values.toarray() if sparse.issparse(values) else values).T
 
@@ -78,14 +80,18 @@ class Expansion:
 
     def _tile(self, formula: Formula, coef: Data) -> None:
         count = coef.shape[1]
-        chunks = [(formula.rows[span], Sums(coef[:, span])) for span in spans(count, CHUNK)]
-        self.batch = min(TILE_ENTRIES // min(count, CHUNK) // 64 * 64, BATCH[1])
+        # A costly kernel gets smaller tiles, for Ctrl-C to wait for.
+        entries = min(TILE_ENTRIES, math.ceil(TILE_WORK[1] / formula.cost))
+        height = min(count, CHUNK, math.ceil(entries / FEWEST_COLUMNS))
+        chunks = [(formula.rows[span], Sums(coef[:, span])) for span in spans(count, height)]
+        self.batch = min(max(entries // height // 64 * 64, FEWEST_COLUMNS), BATCH[1])
         self.cost, self.opaque = self.cost + 2 * count * formula.cost, formula.opaque
 
-        def evaluate(X: Data) -> Array:
+        def evaluate(X: Data, workers: Workers) -> Array:
             packed = formula.pack(formula.embed(X))
             total = chunks[0][1](formula.tile(chunks[0][0], packed))
             for rows, sums in chunks[1:]:
+                workers.check()
                 total += sums(formula.tile(rows, packed))
             return total
 
@@ -93,18 +99,18 @@ class Expansion:
 
     def apply(self, X: Data, finish: Callable[[Array], Array]) -> Array:
         """finish(values) for all samples, from batches of values of shape (outputs, batch)."""
-        n = X.shape[0]
+        n, workers = X.shape[0], Workers()
 
         def compute(batch: Data) -> Array:
             with np.errstate(over="ignore", invalid="ignore"):
-                values = self.evaluate(batch)
+                values = self.evaluate(batch, workers)
             if not np.isfinite(values).all():
                 raise ValueError("The kernel is not finite for some rows of X: they are too large.")
             return finish(values)
 
         if n <= min(self.batch, BATCH[0]):
             return compute(X)
-        with Workers() as workers:
+        with workers:
             if self.opaque:
                 workers.stand_down()
             batch = min(self.batch, max(BATCH[0], (n // 256 + 1) * 64))

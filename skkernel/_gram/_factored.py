@@ -77,7 +77,7 @@ def factorise(gram: Gram, rank: int, error: float) -> Factored | None:
     """K to within `error` by pivoted Cholesky; None if that takes more than `rank` columns."""
     left, columns = gram.diagonal.copy(), np.empty((rank, len(gram)))
     for k in range(rank):
-        pivot = left.argmax(keepdims=True)
+        pivot = np.array([left.argmax()])
         if left[pivot] <= error:
             return Factored(np.ascontiguousarray(columns[:k].T), gram.workers) if k else None
         columns[k] = gram.dot(pivot, np.ones(1)) - columns[:k, pivot[0]] @ columns[:k]

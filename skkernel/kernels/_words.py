@@ -15,6 +15,8 @@ from skkernel.kernels._formula import Rows
 from skkernel.kernels._statistics import Dot
 from skkernel.kernels._tables import Table
 
+MAX_COUNTS = 10**8  # each takes about 60 bytes while they are sorted
+
 
 @dataclass(slots=True)
 class Strings:
@@ -113,6 +115,11 @@ class CommonWords(Dot):
     def _count(self, strings: Strings) -> tuple[Array, Array, Array, Array]:
         """The distinct words with blanks, sorted; and each count, with its string and word."""
         runs, owner = strings.words(self.k)
+        if len(self.masks) > 1 and (counts := len(runs) * len(self.masks)) > MAX_COUNTS:
+            raise ValueError(
+                f"These strings have {counts:,} words with mismatches to count; the limit is "
+                f"{MAX_COUNTS:,}. Lower k or m, or use fewer or shorter strings."
+            )
         words, word = _distinct(runs)
         if not self.masks.all():
             words, blanked = _distinct((words[:, None] * self.masks).reshape(-1, self.k))

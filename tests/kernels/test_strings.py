@@ -68,6 +68,11 @@ def test_subsequence_of_cat_and_car():
     assert_allclose(Normalized(Subsequence(2, 0.3))(["cat"], ["car"]), 1 / (2 + 0.3**2))
 
 
+def test_mismatch_refuses_more_words_than_it_can_count():
+    with pytest.raises(ValueError, match="the limit is 100,000,000"):
+        Mismatch(10, 2)(random_strings("acgt", 100, 3000))
+
+
 def test_mismatch_enumerates_no_alphabet():
     K = Mismatch(k=8, m=1, alphabet_size=10**6)(
         ["abcdefgh"], ["abcdefgh", "abcdefg字", "abcdef字字"]

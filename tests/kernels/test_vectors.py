@@ -119,7 +119,9 @@ def test_float32_is_refused_where_it_would_overflow_before_normalising():
     "kernel", [Linear(), Gaussian(), Laplacian(), Chi2(), Intersection(), Tanimoto()], ids=repr
 )
 def test_a_million_sparse_columns_stay_sparse(kernel):
-    narrow = sparse.random_array((200, 300), density=0.03, random_state=np.random.default_rng(0)).tocsr()
+    narrow = sparse.random_array(
+        (200, 300), density=0.03, random_state=np.random.default_rng(0)
+    ).tocsr()
     wide = sparse.csr_array((narrow.data, narrow.indices * 3000, narrow.indptr), (200, 10**6))
     kernel(wide[:3])  # compiling allocates too
     tracemalloc.start()
