@@ -21,7 +21,7 @@ COSTLY_SHARE = 1 / 40
 # The share of those that is spread over all violators. The worst ones alone are mostly outliers.
 SPREAD = 0.7
 # A part must be at most this share of the whole to be worth taking out.
-SHARE, COSTLY_PART = 0.5, 0.8
+SHARE = 0.4
 # A part is solved until its violation is this share of the whole's; closer if rows are costly.
 INNER, COSTLY_INNER = 0.1, 0.01
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
@@ -127,7 +127,7 @@ class Descent:
                 FRESH[0], min(int(2 * FRESH_SHARE * n), FRESH[1]), int(FRESH_SHARE * n), count
             )
         shrink = self.settings.shrinking or (not whole and count + fresh <= storable)
-        if shrink and count + fresh < (COSTLY_PART if gram.first_cost else SHARE) * n:
+        if shrink and count + fresh < SHARE * n:
             survey.rise[free] = survey.fall[free] = -np.inf
             spread = 0 if gram.first_cost else int(fresh * SPREAD / 2)
             chosen = np.zeros(n, bool)

@@ -213,7 +213,7 @@ class NearWords(CommonWords):
         distances = np.zeros((len(first), len(second)), np.min_scalar_type(self.k))
         for a, b in zip(first.T, np.ascontiguousarray(second.T), strict=True):
             distances += a[:, None] != b
-        return self.by_distance.take(distances)
+        return self.by_distance[distances]
 
     def pack(self, columns: Rows) -> Any:
         table = aligned(self.width, len(columns), columns.parts[1].dtype)
