@@ -39,6 +39,7 @@ class Descent:
     def __init__(self, settings: Settings, gram: Gram, budget: float) -> None:
         self.settings, self.budget = settings, budget
         self.typical, self.largest = gram.sizes
+        self.stored: Gram | None = None  # the whole matrix, if it came to that
         self.steps = 0
         self.work = 0.0
         self.crawled = 0.0  # the part of it in long runs of SMO and in Newton steps
@@ -104,6 +105,7 @@ class Descent:
             elif len(index := self._select(gram, survey, free, index, storable, whole)) == n:
                 gram = gram if whole else self._store(gram, index)
                 direct = whole = True
+                self.stored = gram if outermost else self.stored
             else:
                 part, direct = point[index], False
                 inner = self._store(gram, index) if len(index) <= storable else gram.subset(index)
@@ -146,7 +148,7 @@ class Descent:
 
     def _store(self, gram: Gram, index: Array) -> Gram:
         self.work += len(index) ** 2 * gram.cost
-        return Stored(gram.block(index), gram.workers)
+        return Stored(gram.block(index), gram.workers, gram.rounding)
 
     def _smo(self, gram: Gram, point: Point, tol: float) -> bool:
         """A bounded run of the compiled loop. Returns whether it converged."""

@@ -41,6 +41,9 @@ def solve_smo(
     tol, failures, error, best = 0.97 * settings.tol, 0, 0.0, None
     while True:
         reached = _descend(descent, working, problem, point, tol) and tol > 1e-12 * settings.tol
+        if descent.stored is not None:
+            gram.keep(working := descent.stored)
+            descent.stored = None
         plain = certify(problem, point.beta, point.score)
         solution = widened(problem, plain, settings)
         # The scores are brought up to float64 when the solver has nothing else left to do.

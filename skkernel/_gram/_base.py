@@ -80,6 +80,11 @@ class Gram(ABC):
             self._kept = exact, None if working is self else working  # no cycle, so freed promptly
         return self if self._kept[1] is None else self._kept[1]
 
+    def keep(self, working: "Gram") -> None:
+        """Replace the last working form by a quicker one of the same precision."""
+        if self._kept is not None:
+            self._kept = self._kept[0], working
+
     def _working(self, memory: float, exact: bool, index: Array | None = None) -> "Gram":
         return self if index is None else View(self, index)
 

@@ -25,7 +25,7 @@ LANES = 16
 MAX_ROUNDING = 3e-4
 # In nanoseconds for the whole matrix: under the first, float32 saves less than its check costs;
 # under the second, computing all of it beats finding out which rows matter.
-EXACT_WORK, STORE_WORK = 150_000, 700_000
+EXACT_WORK, STORE_WORK = 80_000, 700_000
 # Entries that take more nanoseconds than this are cheaper to read from memory than to recompute.
 CACHE_COST = 1.2
 
