@@ -62,6 +62,8 @@ def _on_dask(backend: Any, job: Job, batches: list[Sequence[Any]]) -> Iterator[A
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         shared = client.submit(Job.itself, job, **options)
+    with backend.retrieval_context():
+        shared.exception()  # wait, or the scheduler may move the task and send the data again
     # Left to itself, the scheduler starts every batch on the one worker that has the data.
     slots = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
     places = [{"workers": [slot], "allow_other_workers": True} for slot in slots]

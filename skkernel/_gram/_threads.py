@@ -43,6 +43,11 @@ def _is_per_thread(library: Any) -> bool:
     return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
 
 
+def _enlist(threads: list[threading.Thread]) -> None:
+    threads.append(threading.current_thread())
+    _set_threads(dict.fromkeys(filter(_is_per_thread, _blas()), 1))
+
+
 class _BlasLimit:
     """The first of concurrent calls sets a process-wide limit, and the last restores it."""
 
@@ -95,8 +100,8 @@ class Workers:
     def __enter__(self) -> Self:
         _keep_freed_memory()
         self.count = _LIMIT.hold(self)
-        own = dict.fromkeys(filter(_is_per_thread, _blas()), 1)
-        self.pool = ThreadPoolExecutor(self.count, "skkernel", _set_threads, (own,))
+        self.threads: list[threading.Thread] = []
+        self.pool = ThreadPoolExecutor(self.count, "skkernel", _enlist, (self.threads,))
         self.idle = threading.Semaphore(self.count - 1)
         self.owner = threading.get_ident()
         return self
@@ -105,6 +110,8 @@ class Workers:
         self.stopped = True
         try:
             self.pool.shutdown(cancel_futures=True)
+            for thread in self.threads:  # the pool loses track of one whose start was interrupted
+                thread.join()
         finally:
             _LIMIT.release(self)
 
