@@ -175,7 +175,15 @@ class Workers:
     def _start(self, task: Callable[[], None], most: int) -> list[Future[None]]:
         """Run the task on idle threads only: a queued one would keep its caller's arrays alive."""
         futures: list[Future[None]] = []
-        while len(futures) < most and self.idle.acquire(blocking=False):
-            futures.append(self.pool.submit(task))
-            futures[-1].add_done_callback(lambda _: self.idle.release())
+        gate = threading.Lock()  # no work, and no error from it, until all threads have started
+
+        def gated() -> None:
+            with gate:
+                pass
+            task()
+
+        with gate:
+            while len(futures) < most and self.idle.acquire(blocking=False):
+                futures.append(self.pool.submit(gated))
+                futures[-1].add_done_callback(lambda _: self.idle.release())
         return futures
