@@ -1,11 +1,11 @@
 """Fast kernel support vector machines for scikit-learn, with a proof of optimality."""
 
-from skkernel._estimators._feature_map import FeatureMap
-from skkernel._estimators._mkl import MultipleKernelSVC
-from skkernel._estimators._one_class import DualOneClassSVM
-from skkernel._estimators._search import DualSVCCV
-from skkernel._estimators._svc import DualNuSVC, DualSVC
-from skkernel._estimators._svr import DualNuSVR, DualSVR
+from skkernel._feature_map import FeatureMap
+from skkernel._mkl._svc import MultipleKernelSVC
+from skkernel._search._svc import DualSVCCV
+from skkernel._svm._one_class import DualOneClassSVM
+from skkernel._svm._svc import DualNuSVC, DualSVC
+from skkernel._svm._svr import DualNuSVR, DualSVR
 
 __all__ = [
     "DualNuSVC",

@@ -56,7 +56,7 @@ def _factor(L: Array, workers: Workers) -> bool:
         def update(rows: slice, panel: slice = panel, done: slice = done) -> None:
             L[rows, panel] -= (L[panel, done] @ L[rows, done].T).T
 
-        workers.map(update, spans(n, PANEL)[panel.start // PANEL :], n * PANEL * panel.start / 100)
+        workers.map(update, spans(n, PANEL)[panel.start // PANEL :], n * PANEL * panel.start)
         L[panel, panel], failed = dpotrf(L[panel, panel], lower=True, clean=False)
         if failed:
             return False

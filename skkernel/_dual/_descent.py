@@ -147,18 +147,18 @@ class Descent:
         return index[np.sort(np.unique(index, return_index=True)[1])]
 
     def _store(self, gram: Gram, index: Array) -> Gram:
-        self.work += len(index) ** 2 * gram.cost
+        self.work += len(index) ** 2 * gram.cost / 100
         return Stored(gram.block(index), gram.workers, gram.rounding)
 
     def _smo(self, gram: Gram, point: Point, tol: float) -> bool:
         """A bounded run of the compiled loop. Returns whether it converged."""
-        from skkernel import _compiled
+        from skkernel._dual import _loops
 
         n = len(gram)
         limit = int(min(max(STEPS, 2 * n), self.settings.max_iter - self.steps))
         scratch = np.empty((3 + 2 * point.groups, max(n, point.groups)), gram.dtype)
         state = point.score, point.beta, point.lower, point.upper, point.group
-        steps = _compiled.smo(gram.matrix, *state, scratch, 0.98 * tol, limit)
+        steps = _loops.smo(gram.matrix, *state, scratch, 0.98 * tol, limit)
         work = steps * (50 + n * gram.dtype.itemsize / 12)
         self.steps += steps
         self.work += work
@@ -172,7 +172,7 @@ class Descent:
             return False
         count = int(np.count_nonzero(free))
         start, each = newton_cost(count)
-        start += count * len(gram) * gram.cost
+        start += count * len(gram) * gram.cost / 100
         if count < 2 or self.crawling < start or 64 * count**2 > max(self.settings.memory, 2**22):
             return False
         index = free.nonzero()[0]
@@ -186,5 +186,5 @@ class Descent:
 
     def _move(self, gram: Gram, point: Point, index: Array, beta: Array) -> bool:
         moved = point.move(gram, index, beta)
-        self.work += len(gram) * moved * gram.cost
+        self.work += len(gram) * moved * gram.cost / 100
         return moved > 0

@@ -8,7 +8,7 @@ from skkernel._data import Array
 from skkernel._dual._certificate import certify, widened
 from skkernel._dual._descent import Descent
 from skkernel._dual._problem import Point, Problem, Settings, Solution, Survey, make_feasible
-from skkernel._gram import Gram
+from skkernel._gram import Gram, working_form
 
 # Checks that a solution may fail in float32 before float64 takes over, and then in float64.
 ATTEMPTS = 3
@@ -33,7 +33,7 @@ def solve_smo(
 
     The scores of a solution `near` it, for the same K and p, need only be updated.
     """
-    working = gram.working(settings.memory / 2, exact=settings.tol < 1e-5)
+    working = working_form(gram, settings.memory / 2, exact=settings.tol < 1e-5)
     descent = Descent(settings, working, budget)
     point = problem.point(working, beta.copy(), near)
     if not any(problem.totals) and beta.any():
@@ -42,7 +42,7 @@ def solve_smo(
     while True:
         reached = _descend(descent, working, problem, point, tol) and tol > 1e-12 * settings.tol
         if descent.stored is not None:
-            gram.keep(working := descent.stored)
+            working = descent.stored
             descent.stored = None
         plain = certify(problem, point.beta, point.score)
         solution = widened(problem, plain, settings)
@@ -63,7 +63,7 @@ def solve_smo(
             point.beta, point.score = point.beta.copy(), point.score.copy()
         if working.dtype != gram.dtype and (failures >= ATTEMPTS or not reached):
             del working  # before its successor claims the same memory
-            working, failures = gram.working(settings.memory / 2, exact=True), 0
+            working, failures = working_form(gram, settings.memory / 2, exact=True), 0
             point = problem.point(working, point.beta)
         elif failures >= ATTEMPTS:
             break

@@ -4,10 +4,11 @@ from skkernel._gram._base import Gram, Repeated, View, spans
 from skkernel._gram._expansion import Expansion
 from skkernel._gram._factored import Factored, factorise, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
+from skkernel._gram._plan import store, working_form
 from skkernel._gram._stored import Stored
-from skkernel._gram._threads import Workers
 from skkernel._gram._tiled import Tiled, check_symmetric
 from skkernel._gram._whole import Matrices
+from skkernel._runtime._threads import Workers
 
 __all__ = [
     "Expansion",
@@ -26,4 +27,6 @@ __all__ = [
     "mapped",
     "mix",
     "spans",
+    "store",
+    "working_form",
 ]

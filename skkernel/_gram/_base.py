@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._gram._threads import Workers
-from skkernel.kernels._arrays import gather
+from skkernel._pairwise._arrays import gather
+from skkernel._runtime._threads import Workers
 
 
 class Gram(ABC):
@@ -18,7 +18,7 @@ class Gram(ABC):
     workers: Workers
     dtype: Any = np.dtype(np.float64)
     cost: float
-    """Rough nanoseconds for one entry."""
+    """The cost of one entry; see `_runtime/_costs.py`."""
     first_cost: float = 0.0
     """The same for an entry of a row that was not used before, if that is more."""
     rounding: float = float(np.finfo(np.float64).eps)
@@ -27,7 +27,8 @@ class Gram(ABC):
     """All of K, if it is stored."""
     factor: Array | None = None
     """A dense F with K = F Fᵀ, if one is known."""
-    _kept: "tuple[bool, Gram | None] | None" = None
+    nbytes: int = 0
+    """The most memory that it holds in kernel values."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -68,22 +69,6 @@ class Gram(ABC):
     def subset(self, index: Array) -> "Gram":
         """The Gram matrix of some of the samples."""
         return View(self, index)
-
-    def working(self, memory: float, exact: bool) -> "Gram":
-        """The quickest form for a solver's many products, storing up to `memory` bytes.
-
-        It may be in float32 unless `exact`. The last one is kept, for the next problem on K.
-        """
-        if self._kept is None or self._kept[0] != exact:
-            self._kept = None  # before its successor claims the same memory
-            working = self._working(memory, exact)
-            self._kept = exact, None if working is self else working  # no cycle, so freed promptly
-        return self if self._kept[1] is None else self._kept[1]
-
-    def keep(self, working: "Gram") -> None:
-        """Replace the last working form by a quicker one of the same precision."""
-        if self._kept is not None:
-            self._kept = self._kept[0], working
 
     def _working(self, memory: float, exact: bool, index: Array | None = None) -> "Gram":
         return self if index is None else View(self, index)
@@ -151,7 +136,7 @@ class Repeated(View):
         return Repeated(self.source.subset(samples), position)
 
     def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
-        source = self.source.working(memory, exact)
+        source = self.source._working(memory, exact)
         return self if source is self.source else Repeated(source, self.index)
 
 

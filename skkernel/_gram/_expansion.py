@@ -10,10 +10,10 @@ from scipy import sparse
 from skkernel._data import Array, Data, take
 from skkernel._gram._base import spans
 from skkernel._gram._factored import is_explicit, mapped
-from skkernel._gram._threads import Workers
 from skkernel._gram._tiled import FEWEST_COLUMNS, TILE_WORK
-from skkernel.kernels._arrays import SMALL, SparseRows
-from skkernel.kernels._formula import Formula
+from skkernel._pairwise._arrays import SMALL, SparseRows
+from skkernel._pairwise._formula import Formula
+from skkernel._runtime._threads import Workers
 
 # Support vectors in a tile. A batch of new samples is as long as keeps the tile near TILE_ENTRIES,
 # within BATCH.
@@ -49,7 +49,7 @@ class Expansion:
 
     def __init__(self, kernel: Any, support: Data, coef: Data, origin: Array | None = None) -> None:
         self.outputs, count = coef.shape
-        self.batch, self.cost = BATCH[1], 1.0 + coef.nnz / 20
+        self.batch, self.cost = BATCH[1], 100 + coef.nnz * 5
         self.opaque = False
         self.evaluate: Callable[[Data, Workers], Array]
         if count == 0:
@@ -99,7 +99,7 @@ class Expansion:
 
     def apply(self, X: Data, finish: Callable[[Array], Array]) -> Array:
         """finish(values) for all samples, from batches of values of shape (outputs, batch)."""
-        n, workers = X.shape[0], Workers()
+        n, workers = X.shape[0], Workers(serial=self.opaque)
 
         def compute(batch: Data) -> Array:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -111,8 +111,6 @@ class Expansion:
         if n <= min(self.batch, BATCH[0]):
             return compute(X)
         with workers:
-            if self.opaque:
-                workers.stand_down()
             batch = min(self.batch, max(BATCH[0], (n // 256 + 1) * 64))
             parts = workers.map(lambda span: compute(take(X, span)), spans(n, batch), n * self.cost)
         return np.concatenate(parts)

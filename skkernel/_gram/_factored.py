@@ -7,12 +7,12 @@ from scipy import sparse
 
 from skkernel._data import Array, Data, as_numbers
 from skkernel._gram._base import Gram
-from skkernel._gram._threads import Workers
 from skkernel._gram._tiled import CACHE_COST, STORE_WORK, Tiled
+from skkernel._pairwise._formula import Formula
+from skkernel._pairwise._statistics import shift, squared_norms
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import Linear
 from skkernel.kernels._features import dimension, features
-from skkernel.kernels._formula import Formula
-from skkernel.kernels._statistics import shift, squared_norms
 
 # A map is used if it has at most this many coordinates, or no more than a linear kernel's.
 SHORT = 128
@@ -41,7 +41,7 @@ class Factored(Gram):
             F = F.toarray()
         self.F, self.workers = F, workers
         self.factor = None if sparse.issparse(F) else F
-        self.cost = 0.05
+        self.cost = 5
 
     def __len__(self) -> int:
         return int(self.F.shape[0])
@@ -70,7 +70,7 @@ class Factored(Gram):
         cost = tiled.formula.cost
         # Tiles pay when they end up stored or cached, so that blocks are not recomputed.
         stored = len(self) ** 2 * cost < STORE_WORK or cost > CACHE_COST
-        return tiled.working(memory, exact) if stored else self
+        return tiled._working(memory, exact) if stored else self
 
 
 def factorise(gram: Gram, rank: int, error: float) -> Factored | None:

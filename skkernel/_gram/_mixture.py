@@ -53,12 +53,12 @@ class Mixture(Gram):
 
     def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
         if index is not None:
-            return self.subset(index).working(memory, exact)
+            return self.subset(index)._working(memory, exact)
         n = len(self)
         if n <= SUMMED and 16 * n * n <= memory:
             return Stored(self.block(np.arange(n)), self.workers)
         # A part keeps its working form, so its cached rows serve the next weights too.
-        parts = [part.working(memory / len(self.parts), exact) for _, part in self.used]
+        parts = [part._working(memory / len(self.parts), exact) for _, part in self.used]
         return Mixture(parts, self.weights[self.weights > 0])
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._gram._base import Gram, View, spans
-from skkernel._gram._threads import Workers
-from skkernel.kernels._arrays import SMALL, SparseRows, gather
+from skkernel._pairwise._arrays import SMALL, SparseRows, gather
+from skkernel._runtime._threads import Workers
 
 # Rows in one partial sum. Fewer share out better among threads; more allocate less.
 ROWS_AT_ONCE = 64
@@ -16,12 +16,13 @@ COPY_LIMIT = 2**23
 class Stored(Gram):
     """A symmetric matrix in memory."""
 
-    cost = 0.15
+    cost = 15
     matrix: Array
 
     def __init__(self, matrix: Array, workers: Workers, rounding: float = Gram.rounding) -> None:
         self.matrix, self.workers = matrix, workers
         self.dtype, self.rounding = matrix.dtype, rounding
+        self.nbytes = matrix.nbytes
 
     def __len__(self) -> int:
         return len(self.matrix)

@@ -9,25 +9,25 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._gram._base import Gram, spans
 from skkernel._gram._stored import Stored, sum_rows
-from skkernel._gram._threads import Workers
-from skkernel.kernels._arrays import gather
-from skkernel.kernels._formula import Formula, Rows
+from skkernel._pairwise._arrays import gather
+from skkernel._pairwise._formula import Formula, Rows
+from skkernel._runtime._threads import Workers
 
 # A tile stays in the processor's cache between the passes over it, yet is large enough that threads
 # seldom wait for the interpreter.
 TILE_BYTES = 2**22
 TILE_COLUMNS, FEWEST_COLUMNS = 512, 32
 # In nanoseconds: a tile that is worth handing to a thread, and one that Ctrl-C can wait for.
-TILE_WORK = 30_000, 5e7
+TILE_WORK = 3e6, 5e9
 # Rows of a tile are padded to a multiple of this, so that each starts on a cache line.
 LANES = 16
 # float32 is tried if its relative error is below this; the solver checks the outcome in float64.
 MAX_ROUNDING = 3e-4
 # In nanoseconds for the whole matrix: under the first, float32 saves less than its check costs;
 # under the second, computing all of it beats finding out which rows matter.
-EXACT_WORK, STORE_WORK = 80_000, 700_000
+EXACT_WORK, STORE_WORK = 8e6, 7e7
 # Entries that take more nanoseconds than this are cheaper to read from memory than to recompute.
-CACHE_COST = 1.2
+CACHE_COST = 120
 
 
 class Tiled(Gram):
@@ -41,8 +41,6 @@ class Tiled(Gram):
         self.columns = tile_columns(self.cost)
         self._lock = threading.Lock()
         self._single: Tiled | None = None
-        if formula.opaque:
-            workers.stand_down()
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -9,14 +9,14 @@ import numpy as np
 from skkernel._data import Array, Data
 from skkernel._gram._base import spans
 from skkernel._gram._stored import Stored
-from skkernel._gram._threads import Workers
 from skkernel._gram._tiled import TILE_BYTES, TILE_WORK, check_symmetric, tile_columns
-from skkernel.kernels._formula import Fitted, Formula
+from skkernel._pairwise._formula import Fitted, Formula
+from skkernel._runtime._threads import Workers
 
 # A statistic that takes fewer nanoseconds than this is recomputed faster than it is read back.
 KEEP_COST = 0.4
 # So is a kernel that takes fewer than this, once its matrix outgrows the processor's cache.
-READ_COST, CACHED_BYTES = 0.7, 2**25
+READ_COST, CACHED_BYTES = 70, 2**25
 
 
 class Matrices:
@@ -41,8 +41,6 @@ class Matrices:
         """The kernel's matrix; None if computing an entry again is quicker than reading it."""
         with np.errstate(over="ignore", invalid="ignore"):
             formula = Formula(kernel, self.X, self.fitted, largest)
-        if formula.opaque:
-            self.workers.stand_down()
         keys, n = list(formula.sources), len(formula.rows)
         self.fitted = {key: self.fitted[key] for key in keys}
         if formula.cost < READ_COST and 8 * n * n > CACHED_BYTES:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skkernel._checks import NON_NEGATIVE, Interval, check
 from skkernel._data import Array, as_numbers, as_samples, is_frame
-from skkernel._estimators._training import as_targets, as_weights
+from skkernel._model._training import as_targets, as_weights
 from skkernel.inspection._drawing import PLAIN, axes, legend, pyplot
 from skkernel.inspection._inputs import unwrap
 from skkernel.inspection._support import duels, is_bounded, was_trained_on

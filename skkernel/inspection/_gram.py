@@ -6,12 +6,12 @@ import numpy as np
 
 from skkernel._checks import COUNT, check
 from skkernel._data import Array
-from skkernel._estimators import _kernel
-from skkernel._estimators._training import as_targets
 from skkernel._gram import Workers
+from skkernel._model import _kernel
+from skkernel._model._training import as_targets
 from skkernel.inspection._drawing import label_cells, legend, pyplot
 from skkernel.inspection._inputs import gram_of
-from skkernel.kernels._tree import freeze
+from skkernel.kernels._tree import freeze, is_called
 
 # Eigenvalues below this share of the largest are rounding errors, and are not drawn.
 NOISE = 1e-12
@@ -91,7 +91,7 @@ class GramDisplay:
         y = None if y is None else as_targets(cls, y, n)
         rows = np.arange(n) if y is None else np.argsort(y, kind="stable")
         rows = rows[np.linspace(0, n - 1, min(n, max_samples)).round().astype(int)]
-        with Workers() as workers:
+        with Workers(serial=is_called(kernel)) as workers:
             K = gram_of(freeze(kernel, X), X, workers).block(rows)
         labels = None if y is None else y[rows]
         display = cls(gram=K, eigenvalues=np.linalg.eigvalsh(K)[::-1], rows=rows, labels=labels)

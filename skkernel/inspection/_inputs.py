@@ -7,8 +7,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skkernel._data import Data
-from skkernel._estimators import _kernel
 from skkernel._gram import Gram, Workers
+from skkernel._model import _kernel
 
 
 def unwrap(model: Any, X: Any) -> tuple[Any, Any]:

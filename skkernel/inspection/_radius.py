@@ -10,10 +10,11 @@ from sklearn.utils.validation import validate_data
 from skkernel._checks import warn
 from skkernel._data import Array, is_frame
 from skkernel._dual import Problem, Settings, solve
-from skkernel._estimators import _kernel
-from skkernel._estimators._training import as_targets
 from skkernel._gram import Gram, Workers
+from skkernel._model import _kernel
+from skkernel._model._training import as_targets
 from skkernel.inspection._inputs import gram_of, unwrap
+from skkernel.kernels._tree import is_called
 
 # The largest KKT violation, relative to the squared width of the samples.
 TOL = 1e-8
@@ -59,7 +60,7 @@ def radius_margin_bound(model: Any, X: Any, y: Any = None) -> Array:
     if samples.ndim == 2 and hasattr(model, "n_features_in_"):
         validate_data(model, X if is_frame(X) else samples, reset=False, skip_check_array=True)
     settings = Settings(tol=TOL, memory=model.cache_size * 2**20)
-    with Workers() as workers:
+    with Workers(serial=is_called(model.kernel_)) as workers:
         gram = gram_of(model.kernel_, samples, workers, translate=True)
         if y is None or not hasattr(model, "classes_"):
             return _squared_radius(gram, settings) / model.margin_**2

@@ -12,10 +12,10 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import check
 from skkernel._data import Array, Data, as_numbers, as_samples, take
-from skkernel.kernels._coordinates import CoordinateSum
-from skkernel.kernels._formula import Fitted, Formula, Scope, Term
+from skkernel._pairwise._coordinates import CoordinateSum
+from skkernel._pairwise._formula import Fitted, Formula, Scope, Term
+from skkernel._pairwise._statistics import Dot, SquaredDistance, Statistic
 from skkernel.kernels._parameters import Parameterized
-from skkernel.kernels._statistics import Dot, SquaredDistance, Statistic
 from skkernel.kernels._tree import check_power, check_weight, validate
 
 # A tile of this many rows and columns stays in the processor's cache.

@@ -10,10 +10,10 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array, Data
+from skkernel._pairwise._formula import Formula, Rows, Scope, Term
+from skkernel._pairwise._statistics import Statistic
 from skkernel.kernels._base import BaseKernel, fits_single
-from skkernel.kernels._formula import Formula, Rows, Scope, Term
 from skkernel.kernels._parameters import BOUNDS, Bounds
-from skkernel.kernels._statistics import Statistic
 from skkernel.kernels._tree import check_each, takes_vectors, validate, walk
 
 
@@ -79,7 +79,7 @@ class Cosine(Statistic):
 
     def fit(self, X: Data) -> Rows:
         self.formula = Formula(self.kernel, X)
-        self.cost, self.opaque = self.formula.cost + 0.1, self.formula.opaque
+        self.cost, self.opaque = self.formula.cost / 100 + 0.1, self.formula.opaque
         rows = self._with_scales(self.formula.rows)
         if math.isfinite(self.formula.rounding) and fits_single(rows.parts[1] ** 2):
             self.worst = 1.0, self.formula.rounding / float(np.finfo(np.float32).eps)

@@ -11,8 +11,8 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array, Data, as_numbers
+from skkernel._pairwise._statistics import squared_norms
 from skkernel.kernels._composite import Normalized, WeightedSum
-from skkernel.kernels._statistics import squared_norms
 from skkernel.kernels._tree import parts
 from skkernel.kernels._vector import Gaussian, Linear, Polynomial
 

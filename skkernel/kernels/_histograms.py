@@ -6,12 +6,12 @@ import numpy as np
 
 from skkernel._checks import POSITIVE
 from skkernel._data import Array, Data
-from skkernel.kernels._arrays import decay
+from skkernel._pairwise._arrays import decay
+from skkernel._pairwise._coordinates import check_non_negative
+from skkernel._pairwise._formula import Rows, Scope, Term
+from skkernel._pairwise._statistics import Dot, squared_norms
 from skkernel.kernels._base import BaseKernel, ProfileKernel, fits_single
-from skkernel.kernels._coordinates import check_non_negative
-from skkernel.kernels._formula import Rows, Scope, Term
 from skkernel.kernels._parameters import BOUNDS, Bounds
-from skkernel.kernels._statistics import Dot, squared_norms
 
 
 class Chi2(ProfileKernel):

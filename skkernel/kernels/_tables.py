@@ -1,98 +1,17 @@
 """Kernels for tables: a choice of columns, and columns of categories."""
 
-import re
-from collections.abc import Hashable
-from datetime import date
-from numbers import Integral, Number
+from numbers import Integral
 from typing import Any, ClassVar
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
 
-from skkernel._data import Array, Data, as_samples, is_frame
+from skkernel._data import Data, as_samples
+from skkernel._pairwise._categories import Agreement
+from skkernel._pairwise._formula import Scope, Term
+from skkernel._pairwise._table import Table
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._composite import Composite, check_part
-from skkernel.kernels._coordinates import DENSE_COST, sum_dense
-from skkernel.kernels._formula import Scope, Term
-from skkernel.kernels._statistics import Statistic
 from skkernel.kernels._tree import takes_vectors
-
-
-class Table:
-    """The columns of a frame, an array or a sparse matrix. One dimension is one column."""
-
-    def __init__(self, X: Data) -> None:
-        X = as_samples(X)
-        self.is_frame = is_frame(X)
-        if self.is_frame:
-            self.X = nw.from_native(X, eager_only=True)
-        elif X.ndim <= 2:
-            self.X = X[:, None] if X.ndim == 1 else X
-        else:
-            raise ValueError(f"X must have one or two dimensions; it has shape {X.shape}.")
-        self.names: Any = self.X.columns if self.is_frame else range(self.X.shape[1])
-
-    def position(self, column: str | int) -> int:
-        width = len(self.names)
-        if not isinstance(column, str):
-            if not -width <= column < width:
-                raise ValueError(f"X has no column at position {column}; it has {width} columns.")
-            return column % width
-        if not self.is_frame:
-            raise ValueError(f"X must be a frame to choose the column {column!r} by name.")
-        if column not in self.names:
-            raise ValueError(f"X has no column {column!r}; it has {self.names}.")
-        return self.names.index(column)
-
-    def column(self, position: int) -> Array:
-        """The values of one column, none of which may be missing."""
-        name = self.names[position]
-        if sparse.issparse(self.X):
-            raise ValueError("Strings and categories cannot be read from a sparse matrix.")
-        values = self.X.get_column(name).to_numpy() if self.is_frame else self.X[:, position]
-        if _has_missing(values):
-            raise ValueError(f"Column {name!r} has missing values. Fill them in or drop the rows.")
-        return values
-
-    def numbers(self, positions: list[int]) -> Data:
-        if not self.is_frame and self.X.dtype.kind in "if":
-            numbers = self.X[:, positions]
-            if sparse.issparse(numbers) or np.isfinite(numbers).all():
-                return numbers
-        return np.column_stack([self._numbers(position) for position in positions])
-
-    def _numbers(self, position: int) -> Array:
-        values = self.column(position)
-        try:
-            if values.dtype.kind not in "cmM" and np.isfinite(values := values.astype(float)).all():
-                return values
-        except (TypeError, ValueError):
-            pass
-        raise ValueError(
-            f"Column {self.names[position]!r} must hold finite numbers for this kernel. "
-            f"Use Hamming for categories, or a string kernel for text."
-        )
-
-    def samples(self, positions: list[int]) -> Data:
-        """Some columns in the container that they came in."""
-        for position in () if sparse.issparse(self.X) else positions:
-            self.column(position)
-        return self.X[:, positions].to_native() if self.is_frame else self.X[:, positions]
-
-
-def _has_missing(values: Array) -> bool:
-    if values.dtype.kind in "fmM":
-        return bool(np.isnan(values).any())
-    if values.dtype.kind not in "OT" or set(map(type, values)) <= {str, int, bool}:
-        return False
-    # NaN and NaT differ from themselves. pandas' NA is known by name, to spare the import.
-    return any(
-        value != value
-        if isinstance(value, Number | date | np.generic)
-        else value is None or type(value).__name__ == "NAType"
-        for value in values
-    )
 
 
 def _check_columns(label: str, columns: Any) -> None:
@@ -214,56 +133,3 @@ class Hamming(BaseKernel):
 
     def _term(self, scope: Scope) -> Term:
         return scope.profile(Agreement())
-
-
-class Agreement(Statistic):
-    """The share of equal codes. Comparing codes costs the same for any number of categories."""
-
-    def fit(self, X: Data) -> Array:
-        self.codes: list[dict[str, int]] = [{} for _ in Table(X).names]
-        rows = self._encode(X, learn=True)
-        self.cost = 0.1 + DENSE_COST * len(self.codes)
-        if rows.max() < 2**24:  # float32 holds the codes exactly
-            self.worst = 1.0, 1.0
-        return rows
-
-    def embed(self, X: Data) -> Array:
-        return self._encode(X, learn=False)
-
-    def _encode(self, X: Data, learn: bool) -> Array:
-        table = Table(X)
-        if len(table.names) != len(self.codes):
-            raise ValueError(f"Cannot compare {len(table.names)} columns with {len(self.codes)}.")
-        rows = np.empty(table.X.shape)
-        for position, codes in enumerate(self.codes):
-            column = table.column(position)
-            values = (column.astype("M8[us]") if column.dtype.kind == "M" else column).tolist()
-            try:
-                texts = {value: _text(value) for value in dict.fromkeys(values)}
-            except TypeError:
-                name = table.names[position]
-                raise ValueError(f"Column {name!r} must hold strings or numbers.") from None
-            for text in texts.values() if learn else ():
-                codes.setdefault(text, len(codes))
-            known = {value: codes.get(text, -1) for value, text in texts.items()}
-            rows[:, position] = np.fromiter(map(known.__getitem__, values), int, len(values))
-        return rows
-
-    def pack(self, columns: Array) -> Array:
-        return np.array(columns.T, order="C")
-
-    def pairs(self, rows: Array, packed: Array) -> Array:
-        equal = sum_dense("equal", rows, packed)
-        equal /= len(self.codes)
-        return equal
-
-    def diagonal(self, rows: Array) -> Array:
-        return np.ones(len(rows))
-
-
-def _text(category: Hashable) -> str:
-    """A spelling that is the same whether a column is stored as text or as any type of number."""
-    text = str(category)
-    if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text):
-        return text[:-2]
-    return {"True": "1", "False": "0"}.get(text, text)

@@ -100,3 +100,14 @@ def check_power(exponent: Any) -> None:
             f"A kernel's power must be a natural number; got {exponent!r}. "
             f"Other powers need not be positive semidefinite."
         )
+
+
+def is_called(kernel: Any) -> bool:
+    """Whether some part is known only by calling it, which must happen in the caller's thread."""
+    known = (sk.ConstantKernel, sk.WhiteKernel, sk.DotProduct, sk.RBF, sk.RationalQuadratic)
+    return any(
+        callable(node)
+        and not (parts(node) or hasattr(node, "_term") or type(node) in known)
+        and not (type(node) is sk.Matern and node.nu in (0.5, 1.5, 2.5, np.inf))
+        for node in walk(kernel)
+    )

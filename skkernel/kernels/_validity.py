@@ -8,7 +8,7 @@ from scipy import linalg
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._data import Array, Data
-from skkernel.kernels._called import Called
+from skkernel._pairwise._called import Called
 from skkernel.kernels._tree import parts, takes_vectors, walk
 
 # Entries may be wrong by this share of the largest one without counting against the kernel.

@@ -7,11 +7,11 @@ import numpy as np
 
 from skkernel._checks import NATURAL, NON_NEGATIVE, POSITIVE, REAL, check
 from skkernel._data import Array
-from skkernel.kernels._arrays import decay, power
+from skkernel._pairwise._arrays import decay, power
+from skkernel._pairwise._formula import Scope, Term
+from skkernel._pairwise._sklearn import scaled_distance
 from skkernel.kernels._base import BaseKernel, ProfileKernel
-from skkernel.kernels._formula import Scope, Term
 from skkernel.kernels._parameters import BOUNDS, Bounds
-from skkernel.kernels._sklearn import scaled_distance
 from skkernel.kernels._tree import check_each
 
 

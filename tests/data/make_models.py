@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVCCV, DualSVR
-from skkernel._estimators._saving import FORMAT_VERSION
+from skkernel._model._saving import FORMAT_VERSION
 from skkernel.kernels import Columns, Gaussian, Hamming, Linear, Polynomial, Spectrum
 
 

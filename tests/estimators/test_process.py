@@ -21,7 +21,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import skkernel
 from skkernel import DualSVC, DualSVCCV, DualSVR
-from skkernel.kernels import Gaussian, Laplacian, ProfileKernel, Subsequence, _loops
+from skkernel._pairwise import _subsequence_loops as _loops
+from skkernel.kernels import Gaussian, Laplacian, ProfileKernel, Subsequence
 from tests.estimators.common import bell, clouds, exact, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")

@@ -17,7 +17,7 @@ from sklearn.compose import make_column_selector
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import RBF
 
-from skkernel import DualSVC, DualSVCCV, DualSVR, _estimators
+from skkernel import DualSVC, DualSVCCV, DualSVR, _model
 from skkernel.kernels import Columns, Gaussian, Mismatch, Normalized, Polynomial, WeightedSum
 from tests.estimators.common import (
     MACHINES,
@@ -164,7 +164,7 @@ def test_an_unfitted_model():
 
 def test_a_later_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_estimators._saving, "FORMAT_VERSION", 99)
+        patch.setattr(_model._saving, "FORMAT_VERSION", 99)
         saved = pickle.dumps(DualSVC().fit(X, Y))
     with pytest.raises(ValueError, match=r"format 99.*Upgrade skkernel"):
         pickle.loads(saved)

@@ -21,6 +21,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel import kernels
 from skkernel._data import as_samples, take
+from skkernel._pairwise._formula import Formula
 from skkernel.kernels import (
     Chi2,
     Columns,
@@ -40,7 +41,6 @@ from skkernel.kernels import (
     WeightedSum,
     check_kernel,
 )
-from skkernel.kernels._formula import Formula
 
 N = 40
 rng = np.random.default_rng(0)

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.feature_extraction.text import CountVectorizer
 
+from skkernel._pairwise._formula import Formula
 from skkernel.kernels import Columns, Mismatch, Normalized, Spectrum, Subsequence
-from skkernel.kernels._formula import Formula
 from skkernel.kernels._tree import freeze
 
 KERNELS = pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_selector
 
+from skkernel._pairwise._formula import Formula
 from skkernel.kernels import Columns, Gaussian, Hamming, Linear, Spectrum
-from skkernel.kernels._formula import Formula
 from skkernel.kernels._tree import freeze
 
 DATA = {"a": [1.0, 2.0, 4.0], "city": ["x", "y", "x"], "b": [3, 0, 1], "gap": [1.0, None, 2.0]}

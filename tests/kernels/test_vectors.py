@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as sk
 from sklearn.metrics import pairwise
 
+from skkernel._pairwise._formula import Formula
 from skkernel.kernels import (
     Chi2,
     Gaussian,
@@ -23,7 +24,6 @@ from skkernel.kernels import (
     Tanimoto,
 )
 from skkernel.kernels._features import dimension
-from skkernel.kernels._formula import Formula
 from skkernel.kernels._vector import from_name
 
 X = np.random.default_rng(0).normal(size=(50, 3))

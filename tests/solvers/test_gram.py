@@ -15,10 +15,11 @@ from skkernel._gram import (
     Workers,
     factorise,
     mix,
+    working_form,
 )
 from skkernel._gram._tiled import Cached
+from skkernel._pairwise._formula import Formula
 from skkernel.kernels import Gaussian, Linear
-from skkernel.kernels._formula import Formula
 
 N = 700
 RANDOM = np.random.default_rng(0)
@@ -84,7 +85,7 @@ def test_a_form_and_its_derivatives_equal_the_matrix(form):
         index = random.permutation(len(K))[:300]
         assert_same(gram.subset(index), part(K, index), random)
         for exact in False, True:
-            working = gram.working(2**23, exact)
+            working = working_form(gram, 2**23, exact)
             assert_same(working, K, random)
         assert working.dtype == np.float64
 

@@ -1,1 +1,0 @@
-"""Estimators: validation, classes and pairs, weights, fitted attributes and searches."""

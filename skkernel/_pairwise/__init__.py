@@ -1,0 +1,1 @@
+"""Statistics of two samples, expressions over them, and the loop that evaluates both."""

@@ -1,0 +1,1 @@
+"""Threads, processes, compilation, progress and the cost of work."""

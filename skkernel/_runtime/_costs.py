@@ -1,0 +1,20 @@
+"""What work costs, in multiply-adds of a dense float32 matrix product on one core.
+
+Every choice between two methods compares costs in this unit. None reads a clock, so fits are
+repeatable. The entries are ratios, which differ far less between processors than times do.
+"""
+
+DOUBLE = 2
+"""The factor for float64, whose vectors hold half as many numbers."""
+READ = 15
+"""Reading one entry of a stored matrix."""
+PASS = 100
+"""One element in one pass of a NumPy function or of a scalar loop."""
+SMO_STEP = 33
+"""One variable in one step of SMO in float32."""
+CALL = 100_000
+"""One call of a NumPy function from Python."""
+HAND_OFF = 150 * CALL
+"""The least work that pays for waking another thread."""
+UNINTERRUPTED = 50_000 * CALL
+"""The most work between two chances for Ctrl-C."""

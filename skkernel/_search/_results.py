@@ -1,0 +1,81 @@
+"""The outcomes of a search, as the `cv_results_` of scikit-learn's searches."""
+
+from collections import Counter
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.exceptions import FitFailedWarning
+
+from skkernel._checks import warn
+from skkernel._search._folds import Outcome
+
+
+def tabulate(
+    params: list[dict[str, Any]], outcomes: list[list[Outcome]], error_score: float
+) -> dict[str, Any]:
+    """`outcomes` has a row for each candidate and a column for each fold."""
+    flat = [outcome for row in outcomes for outcome in row]
+    _report_failures(flat, error_score)
+    results: dict[str, Any] = {}
+
+    def store(name: str, values: list[Any], splits: bool = True) -> None:
+        table = np.reshape(np.array(values, float), (len(params), -1))
+        if splits:
+            results.update({f"split{i}_{name}": column for i, column in enumerate(table.T)})
+        with np.errstate(invalid="ignore"):
+            results[f"mean_{name}"], results[f"std_{name}"] = table.mean(axis=1), table.std(axis=1)
+
+    store("fit_time", [outcome.fit_time for outcome in flat], splits=False)
+    store("score_time", [outcome.score_time for outcome in flat], splits=False)
+    for name in dict.fromkeys(name for candidate in params for name in candidate):
+        given = {i: candidate[name] for i, candidate in enumerate(params) if name in candidate}
+        numbers = all(isinstance(value, Real) for value in given.values())
+        column = np.ma.masked_all(
+            len(params), np.array([*given.values()]).dtype if numbers else object
+        )
+        for i, value in given.items():
+            column[i] = value
+        results[f"param_{name}"] = column
+    results["params"] = params
+
+    scores = [score for outcome in flat for score in outcome.scores.values()]
+    metrics = dict.fromkeys(
+        name for score in scores if isinstance(score, Mapping) for name in score
+    )
+    for metric in metrics or ["score"]:
+        for part in dict.fromkeys(part for outcome in flat for part in outcome.scores):
+            found = [outcome.scores.get(part, outcome.error) for outcome in flat]
+            store(f"{part}_{metric}", [_number(score, metric, error_score) for score in found])
+            if part == "test":
+                means = np.nan_to_num(results[f"mean_test_{metric}"], nan=-np.inf)
+                results[f"rank_test_{metric}"] = rankdata(-means, "min").astype(np.int32)
+    return results
+
+
+def _number(score: Any, metric: str, error_score: float) -> float:
+    score = score[metric] if isinstance(score, Mapping) else score
+    if isinstance(score, Exception):
+        return error_score
+    if not hasattr(score, "__float__") or np.size(score) != 1:
+        raise ValueError(f"scoring must return a number; got {score!r}.")
+    return float(np.ravel(score)[0])
+
+
+def _report_failures(outcomes: list[Outcome], error_score: float) -> None:
+    def summary(errors: list[Any]) -> str:
+        counts = Counter(f"{type(error).__name__}: {error}" for error in errors)
+        return "".join(f"\n{count} × {text}" for text, count in counts.items())
+
+    fits = [outcome.error for outcome in outcomes if outcome.error]
+    if len(fits) == len(outcomes):
+        raise ValueError(f"All the {len(fits)} fits failed.{summary(fits)}") from fits[0]
+    if fits:
+        message = f"{len(fits)} fits failed out of {len(outcomes)}, and score {error_score}."
+        warn(message + summary(fits), FitFailedWarning)
+    scores = [error for outcome in outcomes for error in outcome.scoring_errors()]
+    if scores:
+        message = f"Scoring failed {len(scores)} times, for a score of {error_score}."
+        warn(message + summary(scores))

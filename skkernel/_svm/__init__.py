@@ -1,0 +1,1 @@
+"""The five estimators that replace those of `sklearn.svm`."""
