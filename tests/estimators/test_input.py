@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from skkernel import DualSVC, DualSVCCV, DualSVR
 from skkernel.kernels import Columns, Gaussian, Laplacian, Normalized, Spectrum
-from tests.estimators.common import (
+from tests.common import (
     MACHINES,
     bell,
     clouds,

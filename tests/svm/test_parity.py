@@ -13,7 +13,7 @@ from sklearn.preprocessing import scale
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
 from skkernel.kernels import Linear
-from tests.estimators.common import MACHINES, SOLVERS, bell, clouds, dense, problem, values
+from tests.common import MACHINES, SOLVERS, bell, clouds, dense, problem, values
 
 CASES = [(machine, 2) for machine in MACHINES] + [(DualSVC, 4), (DualNuSVC, 3)]
 ATTRIBUTES = [

@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR, FeatureMap
 from skkernel.kernels import Gaussian, Linear, Polynomial
-from tests.estimators.common import SOLVERS, bell, clouds, coefficients, problem
+from tests.common import SOLVERS, bell, clouds, coefficients, problem
 
 pytestmark = pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
 

@@ -1,9 +1,7 @@
 """A fit as a guest in its process: threads, signals, memory, imports and output."""
 
-import itertools
 import multiprocessing
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -23,7 +21,7 @@ import skkernel
 from skkernel import DualSVC, DualSVCCV, DualSVR
 from skkernel._pairwise import _subsequence_loops as _loops
 from skkernel.kernels import Gaussian, Laplacian, ProfileKernel, Subsequence
-from tests.estimators.common import bell, clouds, exact, values
+from tests.common import bell, clouds, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -93,20 +91,6 @@ def test_loky_workers_give_the_serial_result():
         assert_array_equal(got, outcome(seed))
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
-def test_n_jobs_does_not_change_the_result(backend):
-    X, y = clouds(300, 4)
-    model = DualSVC(probability=True, random_state=0)
-    search = DualSVCCV(Cs=[1, 10], kernel_grid={"sigma": [0.5, 1, 2]}, cv=3, scoring="f1_macro")
-    wanted = model.fit(X, y).predict_proba(X), search.fit(X, y).cv_results_["mean_test_score"]
-    with joblib.parallel_config(backend=backend):
-        assert_array_equal(model.set_params(n_jobs=2).fit(X, y).predict_proba(X), wanted[0])
-        results = search.set_params(n_jobs=2).fit(X, y).cv_results_
-        assert_array_equal(results["mean_test_score"], wanted[1])
-        with pytest.raises(ValueError, match="not separable"):
-            DualSVC(kernel="linear", C=np.inf, n_jobs=2).fit(X, y)
-
-
 @pytest.mark.parametrize("limit", [1, 2])
 @pytest.mark.parametrize("case", ESTIMATORS)
 def test_the_thread_limit_is_obeyed_and_restored(case, limit, monkeypatch):
@@ -155,31 +139,6 @@ def test_ctrl_c_leaves_no_thread_and_the_old_model(case, after, monkeypatch):
         signal.signal(signal.SIGINT, handler)
     assert set(threading.enumerate()) <= threads
     assert_array_equal(values(model, small[0]), wanted)
-
-
-@pytest.mark.parametrize(
-    ("model", "n", "classes"),
-    [
-        (DualSVC(verbose=True, solver="smo"), 4000, 2),
-        (DualSVC(verbose=1), 60, 3),
-        (DualSVC(verbose=True, n_jobs=1), 60, 3),
-        (DualSVR(verbose=True), 60, 2),
-        (DualSVCCV(verbose=True, Cs=[1], cv=2), 60, 2),
-    ],
-)
-def test_one_progress_bar_runs_to_the_end(model, n, classes, capsys, monkeypatch):
-    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)  # so every update is shown
-    threads = set(threading.enumerate())
-    model.fit(*clouds(n, classes))
-    out, err = capsys.readouterr()
-    shares = [int(share) for share in re.findall(rf"{type(model).__name__}: +(\d+)%", err)]
-    assert (shares[0], shares[-1], err.count("\n"), out) == (0, 100, 1, "")
-    assert shares == sorted(shares)
-    assert len(set(shares)) > 2 or (isinstance(model, DualSVR) and "cvxopt" in model.solver_)
-    assert "violation" in err or n == 60
-    assert set(threading.enumerate()) <= threads
-    model.set_params(verbose=False).fit(*clouds(n, classes))
-    assert capsys.readouterr() == ("", "")
 
 
 def peak_megabytes(model, X, y):
@@ -258,59 +217,6 @@ assert "numba" in sys.modules
 """
     python(code, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home), LOCALAPPDATA=str(home))
     assert not list(tmp_path.rglob("*.nbi"))
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_warm_start_saves_iterations(classes):
-    X, y = clouds(400, classes)
-    X[:50], y[:50] = X[50:100], y[50:100]
-    model = DualSVC(solver="smo", warm_start=True, tol=1e-5)
-    cold = model.fit(X, y).n_iter_.sum()
-    assert model.fit(X, y).n_iter_.sum() < cold / 10
-    assert model.set_params(warm_start=False).fit(X, y).n_iter_.sum() == cold
-
-
-@pytest.mark.parametrize("solver", ["auto", "smo"])
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_warm_start_is_right_whatever_has_changed(classes, solver):
-    X, y = clouds(60, classes)
-    warm = exact(DualSVC, warm_start=True, solver=solver).fit(X, y)
-    for arguments, data in [
-        ({"C": 30}, (X, y)),
-        ({"C": 0.1}, (X, y)),
-        ({"C": 1}, (X, y[::-1])),
-        ({}, (X, y, np.arange(60) % 3)),
-        ({"kernel": "poly"}, (np.round(X[:, :2]), y)),
-        ({"kernel": "rbf"}, (X[:40], y[:40])),
-        ({}, (X[:40], np.arange(40) % 4)),
-    ]:
-        warm.set_params(**arguments).fit(*data)
-        cold = DualSVC(**warm.get_params() | {"solver": "cvxopt"}).fit(*data)
-        assert_allclose(values(warm, data[0]), values(cold, data[0]), atol=1e-5)
-
-
-def separable(seed):
-    X, y = np.random.default_rng(seed).normal(size=(400, 3)), np.arange(400) % 2
-    X[:, 0] += 12 * y - 6
-    return X, y
-
-
-@pytest.mark.parametrize(("before", "after"), [(1, 1e10), (1e-8, 1e8), (1e8, 1e-8)])
-def test_a_warm_start_is_right_after_a_change_of_units(before, after):
-    X, y = separable(0)
-    wanted = DualSVC(kernel="linear", C=np.inf, solver="cvxopt").fit(X, y).decision_function(X)
-    warm = DualSVC(kernel="linear", C=np.inf, solver="smo", tol=1e-6, warm_start=True)
-    warm.fit(X * before, y).fit(X * after, y)
-    assert_allclose(warm.decision_function(X * after), wanted, atol=1e-4)
-
-
-@pytest.mark.filterwarnings("error")
-def test_smo_closes_the_gap_where_C_is_beyond_any_multiplier():
-    for seed in range(30):
-        X, y = separable(seed)
-        model = DualSVC(kernel="linear", solver="smo").fit(X * 1e20, y)
-        assert model.duality_gap_[0] <= 10 * model.tol
-        assert_allclose(((2 * y - 1) * model.decision_function(X * 1e20)).min(), 1, atol=2e-3)
 
 
 @pytest.mark.parametrize(

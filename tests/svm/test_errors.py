@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVCCV, DualSVR
 from skkernel.kernels import Gaussian, Spectrum
-from tests.estimators.common import (
+from tests.common import (
     MACHINES,
     SOLVERS,
     bell,

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from skkernel import DualSVC, DualSVCCV
-from tests.estimators.common import bell, clouds
+from tests.common import bell, clouds
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")

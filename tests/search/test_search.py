@@ -24,7 +24,7 @@ from sklearn.svm import SVC
 
 from skkernel import DualSVC, DualSVCCV
 from skkernel.kernels import Gaussian, Mismatch, Normalized, Polynomial, WeightedSum
-from tests.estimators.common import bell, clouds, table, table_kernel, words
+from tests.common import bell, clouds, table, table_kernel, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 

@@ -19,7 +19,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from skkernel import DualSVC, DualSVCCV, DualSVR, _model
 from skkernel.kernels import Columns, Gaussian, Mismatch, Normalized, Polynomial, WeightedSum
-from tests.estimators.common import (
+from tests.common import (
     MACHINES,
     bell,
     clouds,

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skkernel import DualNuSVC, DualOneClassSVM, DualSVC, DualSVR
-from tests.estimators.common import (
+from tests.common import (
     MACHINES,
     SOLVERS,
     bell,

@@ -14,7 +14,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from skkernel import DualNuSVC, DualSVC
-from tests.estimators.common import SOLVERS, bell, clouds
+from tests.common import SOLVERS, bell, clouds
 
 CLASSIFIERS = [DualSVC, DualNuSVC]
 

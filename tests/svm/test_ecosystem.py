@@ -23,7 +23,7 @@ from sklearn.utils.estimator_checks import (
 
 from skkernel import DualNuSVC, DualSVC, DualSVCCV, DualSVR
 from skkernel.kernels import Gaussian
-from tests.estimators.common import MACHINES, SOLVERS, bell, clouds, problem, values
+from tests.common import MACHINES, SOLVERS, bell, clouds, problem, values
 
 ESTIMATORS = [
     *(machine() for machine in MACHINES),
