@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._problem import Point, Problem, Settings, Solution, Survey, UnboundedError
+from skkernel._dual._problem import Point, Problem, Settings, Solution, UnboundedError, Violations
 from skkernel._gram import Gram
 
 # Relative to the terms of a score. A thinner margin is that of a C over 1e9 / Σ α.
@@ -25,20 +25,22 @@ def require_margin(gram: Gram, beta: Array, unit: float, violation: float) -> No
 def certify(
     problem: Problem,
     beta: Array,
-    score: Array,
+    neg_gradient: Array,
     source: Solution | None = None,
     offsets: Array | None = None,
 ) -> Solution:
     """Measure how far a feasible β, perhaps derived from another solution, is from optimal."""
-    point = Point(beta, score, problem.lower, problem.upper, problem.group, len(problem.totals))
-    survey = Survey(point)
+    point = Point(
+        beta, neg_gradient, problem.lower, problem.upper, problem.group, len(problem.totals)
+    )
+    violations = Violations(point)
     if offsets is None:
-        offsets, free = survey.middle, point.free()
+        offsets, free = violations.middle, point.free()
         for g in range(point.groups):
-            scores = score[free if point.groups == 1 else free & (point.group == g)]
+            scores = neg_gradient[free if point.groups == 1 else free & (point.group == g)]
             if len(scores):
                 offsets[g] = scores.sum() / len(scores)
-    excess = score - offsets[point.group]
+    excess = neg_gradient - offsets[point.group]
     room = np.where(excess > 0, problem.upper, problem.lower) - beta
     if math.isinf(abs(room).max()):  # no multiplier of a hard margin exceeds the sum of all
         room = np.where(np.isinf(room), np.copysign(abs(beta).sum(), room), room)
@@ -48,11 +50,11 @@ def certify(
     unit = problem.unit or half_distance(offsets)
     return Solution(
         beta,
-        score,
+        neg_gradient,
         offsets,
         objective,
         squared_norm,
-        survey.violation / unit if unit > 0 else math.inf,
+        violations.violation / unit if unit > 0 else math.inf,
         gap and gap / max(abs(objective), abs(objective + gap), problem.floor),
         unit,
         *((source.solver, source.iterations) if source else ("", 0)),
@@ -74,6 +76,6 @@ def widened(problem: Problem, solution: Solution, settings: Settings) -> Solutio
     beta = (1 + extra) * solution.beta
     if (beta < problem.lower).any() or (beta > problem.upper).any():
         return solution
-    score = solution.score + extra * (solution.score + problem.p)
-    wider = certify(problem, beta, score, solution, (1 + extra) * solution.offsets)
+    neg_gradient = solution.neg_gradient + extra * (solution.neg_gradient + problem.p)
+    wider = certify(problem, beta, neg_gradient, solution, (1 + extra) * solution.offsets)
     return min(solution, wider, key=lambda option: option.shortfall(settings))

@@ -7,7 +7,7 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual._certificate import half_distance, require_margin
 from skkernel._dual._newton import newton, newton_cost
-from skkernel._dual._problem import Point, Settings, Survey, UnboundedError
+from skkernel._dual._problem import Point, Settings, UnboundedError, Violations
 from skkernel._gram import Gram, Stored
 
 # A part of up to this many variables is stored, and solved by the compiled loop, whose keys have no
@@ -42,14 +42,14 @@ class Descent:
         self.stored: Gram | None = None  # the whole matrix, if it came to that
         self.steps = 0
         self.work = 0.0
-        self.crawled = 0.0  # the part of it in long runs of SMO and in Newton steps
-        self.crawling = 0.0  # the work of SMO that Newton steps have not yet matched
+        self.slow_work = 0.0  # the part of it in long runs of SMO and in Newton steps
+        self.newton_credit = 0.0  # the work of SMO that Newton steps have not yet matched
         self.allowance = 3e6  # the work that one Newton step may take
 
     @property
     def exhausted(self) -> bool:
         """Whether to stop: the budget is for work that crawls, and a tenth of all other work."""
-        spent = self.crawled + self.work / 10
+        spent = self.slow_work + self.work / 10
         return self.steps >= self.settings.max_iter or spent > self.budget
 
     def run(
@@ -79,14 +79,14 @@ class Descent:
                 if self.steps == before:
                     return False
 
-            survey = Survey(point)
-            violation, size = survey.violation, math.sqrt(point.beta @ point.beta)
+            violations = Violations(point)
+            violation, size = violations.violation, math.sqrt(point.beta @ point.beta)
             if size > self.settings.limit:
                 raise UnboundedError
             if outermost:
                 self.settings.report(violation)
             tol, noise = (
-                wanted * half_distance(survey.middle) if relative else wanted,
+                wanted * half_distance(violations.middle) if relative else wanted,
                 epsilon * size,
             )
             idle = 0 if violation < lowest else idle + (violation < 100 * noise * self.largest)
@@ -94,7 +94,7 @@ class Descent:
             if not violation > max(tol, noise * self.typical) or idle > PATIENCE or self.exhausted:
                 return violation <= tol
             if relative:
-                require_margin(gram, point.beta, half_distance(survey.middle), violation)
+                require_margin(gram, point.beta, half_distance(violations.middle), violation)
             self.work += 40_000 + 5 * n
 
             free = point.free()
@@ -102,7 +102,7 @@ class Descent:
                 tol = max(tol, COSTLY_INNER * violation)
             if self._newton(gram, point, free):
                 direct = whole
-            elif len(index := self._select(gram, survey, free, index, storable, whole)) == n:
+            elif len(index := self._select(gram, violations, free, index, storable, whole)) == n:
                 gram = gram if whole else self._store(gram, index)
                 direct = whole = True
                 self.stored = gram if outermost else self.stored
@@ -116,7 +116,13 @@ class Descent:
                     return False
 
     def _select(
-        self, gram: Gram, survey: Survey, free: Array, last: Array, storable: int, whole: bool
+        self,
+        gram: Gram,
+        violations: Violations,
+        free: Array,
+        last: Array,
+        storable: int,
+        whole: bool,
     ) -> Array:
         """The variables to work on next."""
         n, count = len(free), int(np.count_nonzero(free))
@@ -130,12 +136,12 @@ class Descent:
             )
         shrink = self.settings.shrinking or (not whole and count + fresh <= storable)
         if shrink and count + fresh < SHARE * n:
-            survey.rise[free] = survey.fall[free] = -np.inf
+            violations.rise[free] = violations.fall[free] = -np.inf
             spread = 0 if gram.first_cost else int(fresh * SPREAD / 2)
             chosen = np.zeros(n, bool)
-            chosen[survey.worst(fresh // 2 - spread)] = True
+            chosen[violations.worst(fresh // 2 - spread)] = True
             if spread:
-                chosen[survey.spread(spread, self.steps)] = True
+                chosen[violations.spread(spread, self.steps)] = True
             # The free ones come first, since a cache holds their rows.
             return np.concatenate([free.nonzero()[0], chosen.nonzero()[0]])
         if n <= storable:
@@ -143,7 +149,7 @@ class Descent:
         # Too many are free. Keeping some from the last round stops the blocks from zigzagging.
         size = min(storable, FRESH[1])
         kept = last[free[last]][: size // 2]
-        index = np.concatenate([survey.worst((size - len(kept)) // 2), kept])
+        index = np.concatenate([violations.worst((size - len(kept)) // 2), kept])
         return index[np.sort(np.unique(index, return_index=True)[1])]
 
     def _store(self, gram: Gram, index: Array) -> Gram:
@@ -157,31 +163,35 @@ class Descent:
         n = len(gram)
         limit = int(min(max(STEPS, 2 * n), self.settings.max_iter - self.steps))
         scratch = np.empty((3 + 2 * point.groups, max(n, point.groups)), gram.dtype)
-        state = point.score, point.beta, point.lower, point.upper, point.group
+        state = point.neg_gradient, point.beta, point.lower, point.upper, point.group
         steps = _loops.smo(gram.matrix, *state, scratch, 0.98 * tol, limit)
         work = steps * (50 + n * gram.dtype.itemsize / 12)
         self.steps += steps
         self.work += work
         if steps == limit:
-            self.crawled, self.crawling = self.crawled + work, self.crawling + work
+            self.slow_work, self.newton_credit = self.slow_work + work, self.newton_credit + work
         return bool(steps < limit)
 
     def _newton(self, gram: Gram, point: Point, free: Array) -> bool:
         """Take a Newton step on the free variables if SMO has crawled for as long as one takes."""
-        if self.crawling <= 0:
+        if self.newton_credit <= 0:
             return False
         count = int(np.count_nonzero(free))
         start, each = newton_cost(count)
         start += count * len(gram) * gram.cost / 100
-        if count < 2 or self.crawling < start or 64 * count**2 > max(self.settings.memory, 2**22):
+        if (
+            count < 2
+            or self.newton_credit < start
+            or 64 * count**2 > max(self.settings.memory, 2**22)
+        ):
             return False
         index = free.nonzero()[0]
-        most = int(max(self.allowance, self.crawling) / each) + 8
+        most = int(max(self.allowance, self.newton_credit) / each) + 8
         beta, fixed = newton(gram.block(index), point[index], most, gram.workers)
         self.allowance *= 2 if fixed >= most else 1  # most of its gain comes at its end
         work = start + fixed * each
-        self.work, self.crawled = self.work + work, self.crawled + work
-        self.crawling = min(0, self.crawling - work)
+        self.work, self.slow_work = self.work + work, self.slow_work + work
+        self.newton_credit = min(0, self.newton_credit - work)
         return self._move(gram, point, index, beta)
 
     def _move(self, gram: Gram, point: Point, index: Array, beta: Array) -> bool:

@@ -47,7 +47,7 @@ def _key(typing_context: Any, value: Any, index: Any) -> Any:
 @compiled
 def smo(
     K: Array,
-    score: Array,
+    neg_gradient: Array,
     beta: Array,
     lower: Array,
     upper: Array,
@@ -71,9 +71,9 @@ def smo(
     offsets[0] = offsets[groups - 1] = 0
     for t in range(n):
         if lower[t] < beta[t] < upper[t]:
-            offsets[group[t]] = score[t]
+            offsets[group[t]] = neg_gradient[t]
     for t in range(n):
-        scratch[S, t], scratch[DIAGONAL, t] = score[t] - offsets[group[t]], K[t, t]
+        scratch[S, t], scratch[DIAGONAL, t] = neg_gradient[t] - offsets[group[t]], K[t, t]
         scratch[TOP, t] = 0
         for g in range(groups):
             scratch[RISE + g, t] = zero if group[t] == g and beta[t] < upper[t] else never
@@ -120,5 +120,5 @@ def smo(
         scratch[TOP, g], step, steps, idle = top, real(move), steps + 1, 0
 
     for t in range(n):
-        score[t] = scratch[S, t] + offsets[group[t]]
+        neg_gradient[t] = scratch[S, t] + offsets[group[t]]
     return steps

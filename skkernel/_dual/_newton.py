@@ -23,10 +23,13 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
     K = K.astype(float, copy=False)
     size, beta, index, fixed = centre(K), point.beta.copy(), np.arange(len(K)), 0
     members = point.group == np.arange(point.groups)[:, None]
-    score = point.score - (members @ point.score / np.maximum(members.sum(axis=1), 1)) @ members
+    neg_gradient = (
+        point.neg_gradient
+        - (members @ point.neg_gradient / np.maximum(members.sum(axis=1), 1)) @ members
+    )
     while len(index) > 1 and fixed < max_fixed:
         H, part = K[np.ix_(index, index)] if fixed else K, point[index]
-        part.beta, part.score = beta[index], (score - K @ (beta - point.beta))[index]
+        part.beta, part.neg_gradient = beta[index], (neg_gradient - K @ (beta - point.beta))[index]
         L, _ = cholesky(H, 0, size[index], ridge, workers)
         movable, finished = _walk(L, part, max_fixed - fixed, workers)
         beta[index], fixed = part.beta, fixed + int((~movable).sum())
@@ -37,8 +40,8 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
     beta = np.where(beta - point.lower <= slack, point.lower, beta)
     beta = np.where(point.upper - beta <= slack, point.upper, beta)
     step = beta - point.beta
-    gain = score @ step - step @ K @ step / 2
-    return (beta if gain >= -slack @ abs(score) else point.beta), fixed
+    gain = neg_gradient @ step - step @ K @ step / 2
+    return (beta if gain >= -slack @ abs(neg_gradient) else point.beta), fixed
 
 
 def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, bool]:
@@ -54,7 +57,7 @@ def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Arr
     members = (point.group == np.unique(point.group)[:, None]).astype(float)
     sizes, movable = members.sum(axis=1), np.ones(n, bool)
     normals, count = np.empty((min(n, max_fixed + len(members)), n)), 0
-    u = dtrsv(L, point.score - (members @ point.score / sizes) @ members, lower=True)
+    u = dtrsv(L, point.neg_gradient - (members @ point.neg_gradient / sizes) @ members, lower=True)
 
     def constrain(normal: Array) -> None:
         nonlocal count, u

@@ -52,12 +52,12 @@ class Problem:
         return cls(p, np.minimum(reach, 0), np.maximum(reach, 0), group, totals, unit)
 
     def point(self, gram: Gram, beta: Array, near: "Solution | None" = None) -> "Point":
-        score = (
+        neg_gradient = (
             -self.p - gram.times(beta)
             if near is None
-            else near.score - gram.times(beta - near.beta)
+            else near.neg_gradient - gram.times(beta - near.beta)
         )
-        return Point(beta, score, self.lower, self.upper, self.group, len(self.totals))
+        return Point(beta, neg_gradient, self.lower, self.upper, self.group, len(self.totals))
 
 
 @dataclass(slots=True)
@@ -70,7 +70,7 @@ class Settings:
     shrinking: bool = True
     prefer_qp: bool = False
     """Under "auto", try cvxopt first."""
-    draft: bool = False
+    skip_certificate: bool = False
     """The solution is only scored, never reported: it needs no proof and no small gap."""
     limit: float = math.inf
     """A multiplier above this shows that the problem is unbounded."""
@@ -82,7 +82,7 @@ class Point:
     """A feasible β and its scores, over all variables of a problem or some of them."""
 
     beta: Array
-    score: Array
+    neg_gradient: Array
     lower: Array
     upper: Array
     group: Array
@@ -90,14 +90,14 @@ class Point:
 
     def __getitem__(self, index: Array) -> "Point":
         lower, upper, group = self.lower[index], self.upper[index], self.group[index]
-        return Point(self.beta[index], self.score[index], lower, upper, group, self.groups)
+        return Point(self.beta[index], self.neg_gradient[index], lower, upper, group, self.groups)
 
     def move(self, gram: Gram, index: Array, beta: Array) -> int:
         """Give some variables new values, update all scores, and return how many changed."""
         step = beta - self.beta[index]
         moved = step.nonzero()[0]
         if len(moved):
-            self.score -= gram.dot(index[moved], step[moved])
+            self.neg_gradient -= gram.dot(index[moved], step[moved])
             self.beta[index] = beta
         return len(moved)
 
@@ -105,7 +105,7 @@ class Point:
         return (self.lower < self.beta) & (self.beta < self.upper)
 
 
-class Survey:
+class Violations:
     """How far each variable of a point is from optimal.
 
     Attributes
@@ -118,8 +118,8 @@ class Survey:
     __slots__ = ("fall", "middle", "rise", "violation")
 
     def __init__(self, point: Point, offsets: Array | None = None) -> None:
-        self.rise = rise = np.where(point.beta < point.upper, point.score, -np.inf)
-        self.fall = fall = np.where(point.beta > point.lower, -point.score, -np.inf)
+        self.rise = rise = np.where(point.beta < point.upper, point.neg_gradient, -np.inf)
+        self.fall = fall = np.where(point.beta > point.lower, -point.neg_gradient, -np.inf)
         self.middle, self.violation = np.zeros(point.groups), 0.0
         for g in range(point.groups):
             members = slice(None) if point.groups == 1 else point.group == g
@@ -152,7 +152,7 @@ class Survey:
 @dataclass(slots=True)
 class Solution:
     beta: Array
-    score: Array
+    neg_gradient: Array
     offsets: Array
     objective: float
     """Q, the negated objective, which the machines maximise."""
@@ -167,7 +167,7 @@ class Solution:
 
     def shortfall(self, settings: Settings) -> float:
         """At most 1 if the solution has converged."""
-        gap = 0.0 if settings.draft else self.gap / GAP_PER_TOL
+        gap = 0.0 if settings.skip_certificate else self.gap / GAP_PER_TOL
         return math.inf if math.isnan(self.violation) else max(self.violation, gap) / settings.tol
 
 

@@ -14,8 +14,8 @@ from skkernel._dual._problem import (
     Problem,
     Settings,
     Solution,
-    Survey,
     UnboundedError,
+    Violations,
     make_feasible,
 )
 from skkernel._gram import Gram, Stored
@@ -38,7 +38,7 @@ def solve_qp(gram: Gram, problem: Problem, settings: Settings, beta: Array) -> S
         inner = replace(problem, **parts)
         solution = solve_qp(gram.subset(index), inner, settings, make_feasible(inner, beta[index]))
         beta[index] = solution.beta
-        return certify(problem, beta, problem.point(gram, beta).score, solution)
+        return certify(problem, beta, problem.point(gram, beta).neg_gradient, solution)
     hessian: Dense | LowRank
     if LowRank.suits(gram):
         hessian = LowRank(gram)
@@ -47,7 +47,7 @@ def solve_qp(gram: Gram, problem: Problem, settings: Settings, beta: Array) -> S
         gram = Stored(gram.block(np.arange(len(gram))), gram.workers)
         hessian = Dense(gram)
     iterations = 0
-    if Survey(problem.point(gram, beta)).violation > 0:
+    if Violations(problem.point(gram, beta)).violation > 0:
         beta, iterations = _interior_point(gram, hessian, problem, settings)
     del hessian
     if abs(beta).max() > settings.limit:
@@ -152,29 +152,29 @@ def _interior_point(
 def _finish(gram: Gram, problem: Problem, settings: Settings, beta: Array, rounds: int) -> Solution:
     """Active-set steps: Newton's method on the free variables and the worst violators."""
     point = problem.point(gram, beta)
-    best = plain = certify(problem, beta.copy(), point.score)
+    best = plain = certify(problem, beta.copy(), point.neg_gradient)
     # Few more variables than the rank are free at the optimum, unless it is degenerate.
     largest = int(max(256, min(MOST_FREE, 2 * gram.rank, math.sqrt(settings.memory / 64))))
     idle = 0
     for done in range(rounds):
         gram.workers.check()
-        survey, chosen = Survey(point, plain.offsets), point.free()
-        settings.report(survey.violation)
+        violations, chosen = Violations(point, plain.offsets), point.free()
+        settings.report(violations.violation)
         if problem.unit is None:
-            require_margin(gram, beta, plain.unit, survey.violation)
-        exact = survey.violation <= EXACT * abs(point.score + problem.p).max()
-        if (done and exact and best.shortfall(settings) <= 1) or not survey.violation:
+            require_margin(gram, beta, plain.unit, violations.violation)
+        exact = violations.violation <= EXACT * abs(point.neg_gradient + problem.p).max()
+        if (done and exact and best.shortfall(settings) <= 1) or not violations.violation:
             break
         chosen[chosen.nonzero()[0][largest:]] = False
         if done:
-            chosen[survey.worst(1, margin=0)] = True
-            survey.rise[chosen] = survey.fall[chosen] = -np.inf
-            chosen[survey.worst(NEWCOMERS, margin=0)] = True
+            chosen[violations.worst(1, margin=0)] = True
+            violations.rise[chosen] = violations.fall[chosen] = -np.inf
+            chosen[violations.worst(NEWCOMERS, margin=0)] = True
         index = chosen.nonzero()[0]
         if len(index) > 1:
             beta[index], _ = newton(gram.block(index), point[index], len(index), gram.workers)
         point = problem.point(gram, beta)
-        previous, plain = plain, certify(problem, beta.copy(), point.score)
+        previous, plain = plain, certify(problem, beta.copy(), point.neg_gradient)
         solution = widened(problem, plain, settings)
         if solution.shortfall(settings) <= max(best.shortfall(settings), not done):
             best = solution

@@ -7,7 +7,7 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual._certificate import certify, widened
 from skkernel._dual._descent import Descent
-from skkernel._dual._problem import Point, Problem, Settings, Solution, Survey, make_feasible
+from skkernel._dual._problem import Point, Problem, Settings, Solution, Violations, make_feasible
 from skkernel._gram import Gram, working_form
 
 # Checks that a solution may fail in float32 before float64 takes over, and then in float64.
@@ -27,13 +27,15 @@ def solve_smo(
     settings: Settings,
     beta: Array,
     near: Solution | None = None,
+    working: Gram | None = None,
     budget: float = math.inf,
 ) -> Solution:
     """Solve from the feasible `beta`, within a budget of estimated nanoseconds.
 
     The scores of a solution `near` it, for the same K and p, need only be updated.
     """
-    working = working_form(gram, settings.memory / 2, exact=settings.tol < 1e-5)
+    if working is None:
+        working = working_form(gram, settings.memory / 2, exact=settings.tol < 1e-5)
     descent = Descent(settings, working, budget)
     point = problem.point(working, beta.copy(), near)
     if not any(problem.totals) and beta.any():
@@ -44,23 +46,23 @@ def solve_smo(
         if descent.stored is not None:
             working = descent.stored
             descent.stored = None
-        plain = certify(problem, point.beta, point.score)
+        plain = certify(problem, point.beta, point.neg_gradient)
         solution = widened(problem, plain, settings)
         # The scores are brought up to float64 when the solver has nothing else left to do.
         if solution.shortfall(settings) <= 1 or not reached:
             size = math.sqrt(max(beta @ beta, point.beta @ point.beta))  # the start's errors remain
             noise = working.rounding * descent.largest * size
-            allowed = settings.tol * solution.unit * (1 if settings.draft else 1e-7)
-            if noise > allowed or not (settings.draft or working.dtype == gram.dtype):
+            allowed = settings.tol * solution.unit * (1 if settings.skip_certificate else 1e-7)
+            if noise > allowed or not (settings.skip_certificate or working.dtype == gram.dtype):
                 error = _refresh(gram, working, problem, point, plain, error)
-                plain = certify(problem, point.beta, point.score)
+                plain = certify(problem, point.beta, point.neg_gradient)
                 solution = widened(problem, plain, settings)
             failures += 1
             if best is None or solution.shortfall(settings) < best.shortfall(settings):
                 best = solution
             if best.shortfall(settings) <= 1 or descent.exhausted:
                 break
-            point.beta, point.score = point.beta.copy(), point.score.copy()
+            point.beta, point.neg_gradient = point.beta.copy(), point.neg_gradient.copy()
         if working.dtype != gram.dtype and (failures >= ATTEMPTS or not reached):
             del working  # before its successor claims the same memory
             working, failures = working_form(gram, settings.memory / 2, exact=True), 0
@@ -81,7 +83,7 @@ def _descend(descent: Descent, gram: Gram, problem: Problem, point: Point, tol: 
         reached = descent.run(gram, point, tol, outermost=True, relative=True)
     else:
         reached = descent.run(gram, point, tol * problem.unit, outermost=True)
-        products = point.score + problem.p
+        products = point.neg_gradient + problem.p
         if (span := RESOLUTION * (products.max() - products.min())) < problem.unit:
             descent.run(gram, point, tol * max(span, problem.unit / 1000))
     if descent.steps > 10 * len(gram) and point.free().any():  # the sums drift over many steps
@@ -91,16 +93,16 @@ def _descend(descent: Descent, gram: Gram, problem: Problem, point: Point, tol: 
 
 def _stretch(gram: Gram, problem: Problem, point: Point) -> None:
     """Move a warm start to its best feasible multiple: most of the way, after a change of C."""
-    beta, products = point.beta, -point.score - problem.p
+    beta, products = point.beta, -point.neg_gradient - problem.p
     used = beta.nonzero()[0]
     ends = np.where(beta > 0, problem.upper, problem.lower)[used]
     room, curvature = ends / beta[used], beta @ products
     factor = min(room.min(), max(0, -(beta @ problem.p)) / curvature if curvature > 0 else 1)
     beta[used] = np.where(room <= factor * (1 + 1e-14), ends, factor * beta[used])
     if 1 / STRETCH < factor < STRETCH:
-        point.score -= (factor - 1) * products
+        point.neg_gradient -= (factor - 1) * products
     else:
-        point.score = -problem.p - gram.times(beta)
+        point.neg_gradient = -problem.p - gram.times(beta)
 
 
 def _refresh(
@@ -117,9 +119,11 @@ def _refresh(
     weighted = point.beta * norms
     size = math.sqrt(weighted @ weighted)
     error = max(error, working.rounding * size / SAFETY)
-    survey = Survey(point)
-    slack = -np.maximum(survey.rise, survey.fall) - survey.violation
-    slack -= 100 * np.finfo(working.dtype).eps * abs(point.score)  # the compiled loop rounds too
+    violations = Violations(point)
+    slack = -np.maximum(violations.rise, violations.fall) - violations.violation
+    slack -= (
+        100 * np.finfo(working.dtype).eps * abs(point.neg_gradient)
+    )  # the compiled loop rounds too
     done = np.zeros(len(slack), bool)
     while True:
         doubtful = slack <= SAFETY * error * norms
@@ -128,6 +132,6 @@ def _refresh(
         rows = (doubtful & ~done).nonzero()[0]
         if not len(rows):
             return error
-        score = -problem.p[rows] - gram.times(point.beta, rows)
-        error = max(error, (abs(score - point.score[rows]) / norms[rows]).max())
-        point.score[rows], done[rows] = score, True
+        neg_gradient = -problem.p[rows] - gram.times(point.beta, rows)
+        error = max(error, (abs(neg_gradient - point.neg_gradient[rows]) / norms[rows]).max())
+        point.neg_gradient[rows], done[rows] = neg_gradient, True

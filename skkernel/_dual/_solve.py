@@ -27,13 +27,18 @@ MAX_RANK = 600
 
 
 def solve(
-    gram: Gram, problem: Problem, settings: Settings, guess: Array | Solution | None = None
+    gram: Gram,
+    problem: Problem,
+    settings: Settings,
+    guess: Array | Solution | None = None,
+    working: Gram | None = None,
 ) -> Solution:
     """The best solution that the solver finds. Check its `shortfall`.
 
     `guess` is any β to start from, or a solution for the same K and p and another box.
+    `working` is `working_form(gram, ...)`, from a caller that solves several problems on `gram`.
     """
-    near = guess if isinstance(guess, Solution) and settings.draft else None
+    near = guess if isinstance(guess, Solution) and settings.skip_certificate else None
     guess = guess.beta if isinstance(guess, Solution) else guess
     bounded = _representable(gram, problem)
     hard = bounded is not problem and math.isinf(problem.upper.max())
@@ -42,9 +47,11 @@ def solve(
     beta = np.zeros(len(gram))
     if guess is not None or any(problem.totals):
         beta = make_feasible(bounded, beta if guess is None else guess)
-    solution = _run(gram, bounded, settings, beta, near)
+    solution = _run(gram, bounded, settings, beta, near, working)
     if bounded is not problem:
-        solution = certify(problem, solution.beta, solution.score, solution, solution.offsets)
+        solution = certify(
+            problem, solution.beta, solution.neg_gradient, solution, solution.offsets
+        )
         solution = widened(problem, solution, settings)
     _admit_rounding(gram, problem, solution, settings.tol)
     if problem.unit is None and solution.unit < 1e-13 * gram.sizes[0] * abs(solution.beta).sum():
@@ -68,18 +75,28 @@ def _admit_rounding(gram: Gram, problem: Problem, solution: Solution, tol: float
 
 
 def _run(
-    gram: Gram, problem: Problem, settings: Settings, beta: Array, near: Solution | None
+    gram: Gram,
+    problem: Problem,
+    settings: Settings,
+    beta: Array,
+    near: Solution | None,
+    working: Gram | None,
 ) -> Solution:
     if settings.solver == "cvxopt":
         return solve_qp(gram, problem, settings, beta)
     if settings.solver == "smo" or math.isfinite(settings.max_iter):
-        return solve_smo(gram, problem, settings, beta, near)
+        return solve_smo(gram, problem, settings, beta, near, working)
 
-    return _auto(gram, problem, settings, beta, near)
+    return _auto(gram, problem, settings, beta, near, working)
 
 
 def _auto(
-    gram: Gram, problem: Problem, settings: Settings, beta: Array, near: Solution | None
+    gram: Gram,
+    problem: Problem,
+    settings: Settings,
+    beta: Array,
+    near: Solution | None,
+    working: Gram | None,
 ) -> Solution:
     """SMO may crawl for as long as a QP would take, so a wrong choice at most doubles the time."""
     n, solutions = len(gram), []
@@ -91,7 +108,7 @@ def _auto(
         return solution.shortfall(settings) <= 1
 
     def smo(budget: float = math.inf) -> bool:
-        return converges(solve_smo(gram, problem, settings, beta, near, budget))
+        return converges(solve_smo(gram, problem, settings, beta, near, working, budget))
 
     def qp() -> bool:
         with suppress(IndefiniteError):

@@ -185,7 +185,7 @@ class Path:
         )
         memory, self.jobs, self.cost = model._share(gram, data, memory, paths)
         self.settings: Settings = replace(
-            model._settings(data), memory=memory, prefer_qp=False, draft=True
+            model._settings(data), memory=memory, prefer_qp=False, skip_certificate=True
         )
         self.inner_folds = model._probability_folds(data)
         self.machines: dict[tuple[int, int], Machine] = {}

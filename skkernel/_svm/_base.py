@@ -171,7 +171,8 @@ class DualModel(Estimator):
             self.dual_coef_ = type(X)(self.dual_coef_)
         self._offsets_ = np.array([machine.offset for machine in machines])
         self._certify(
-            [machine.solution for machine in machines], replace(self._settings(data), draft=draft)
+            [machine.solution for machine in machines],
+            replace(self._settings(data), skip_certificate=draft),
         )
 
     def _store_support(self, output: Array, rows: Array, values: Array, y: Array) -> None:

@@ -200,7 +200,7 @@ class DualClassifier(ClassifierMixin, DualModel):
         solver's scores hold the values. The only sample of a class is never left out.
         """
         tol = max(settings.tol, _probability.FOLD_TOL)
-        settings = replace(settings, tol=tol, draft=True, report=lambda violation: None)
+        settings = replace(settings, tol=tol, skip_certificate=True, report=lambda violation: None)
         side = (pair.sign > 0).astype(int)
         folds = np.where(np.bincount(side)[side] > 1, folds, -1)
         for fold in range(_probability.FOLDS):

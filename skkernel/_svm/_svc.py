@@ -99,7 +99,9 @@ class DualSVC(DualClassifier):
                 " float64, so there is no hard margin. Use a finite C, or a richer kernel."
             ) from None
         offset = solution.offsets[0]
-        return Machine(solution.beta, bound, offset, solution, sign - solution.score + offset)
+        return Machine(
+            solution.beta, bound, offset, solution, sign - solution.neg_gradient + offset
+        )
 
     def _guesses(self, data: TrainingSet, previous: Self) -> Data | None:
         if not (self.warm_start and previous.__sklearn_is_fitted__()):
@@ -208,5 +210,9 @@ class DualNuSVC(DualClassifier):
             squared_norm=solution.squared_norm / unit**2,
         )
         return Machine(
-            solution.beta / unit, factor / unit, offset, scaled, offset - solution.score / unit
+            solution.beta / unit,
+            factor / unit,
+            offset,
+            scaled,
+            offset - solution.neg_gradient / unit,
         )

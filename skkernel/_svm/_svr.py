@@ -43,7 +43,7 @@ class DualRegressor(RegressorMixin, DualModel):
         beta = solution.beta[:n] + solution.beta[n:]
         if len(problem.totals) == 1:  # the model holds the net coefficients, so certify those
             net = np.concatenate([np.maximum(beta, 0), np.minimum(beta, 0)])
-            solution = certify(problem, net, solution.score, solution)
+            solution = certify(problem, net, solution.neg_gradient, solution)
         return Machine(beta, self.C, solution.offsets.mean() + level, solution)
 
     def predict(self, X: Any) -> Array:
