@@ -1,5 +1,8 @@
 """Rows of data in the containers that users bring: arrays, sparse matrices, lists and frames."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,45 +15,118 @@ Array = NDArray[Any]
 Index = Array | slice
 Data = Any  # an array, a CSR matrix or a frame, with one sample in each row
 
+# The dtype of an array that holds the items of a list. The mark survives indexing and pickling.
+LISTED = np.dtype(object, metadata={"container": "list"})
+
 
 def is_frame(X: object) -> bool:
     return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
 
 
-def as_numbers(X: object) -> Data:
+def is_listed(X: object) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype.metadata == LISTED.metadata
+
+
+def as_numbers(X: Any) -> Data:
     """Finite float64 vectors, dense or CSR. Clean input is not copied."""
     if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size:  # noqa: SIM102
         # check_array alone takes as long as a whole prediction for one row.
         if np.isfinite(X).all():
             return X
+    X = unmasked(as_passed(X))
     return check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
 
 
 def as_samples(X: Any) -> Data:
-    """Samples of any kind, in a container that `take` can index. Frames stay frames."""
+    """The samples as they are, in a container that `take` can index. Frames stay frames."""
     if isinstance(X, str | bytes):
         raise ValueError("X is a single string. Pass a list of strings, one for each sample.")
     if is_frame(X) and len(X):
         return X
     if sparse.issparse(X):
-        return as_numbers(X)
-    if isinstance(X, list | tuple):
-        try:
-            samples = np.array(X, dtype=object)
-        except ValueError:  # arrays of unequal shapes
-            samples = np.fromiter(X, dtype=object)
-        if all(isinstance(value, int | float | np.number) for value in samples.flat):
-            samples = np.array(X)
+        return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    if hasattr(X, "__array__") or isinstance(X, Mapping) or not hasattr(X, "__getitem__"):
+        samples = as_array(X)
     else:
-        samples = np.asarray(X)
+        samples = _from_list(unmasked([X[i] for i in range(len(X))]))
     if samples.ndim == 0 or len(samples) == 0:
         raise ValueError(f"X must be a sequence of one or more samples; got {X!r}.")
-    # Narrow types overflow in a kernel's arithmetic. int64 stays, since it may hold indices.
-    if samples.dtype.kind in "biuf" and samples.dtype != np.int64:
-        return samples.astype(np.float64, copy=False)
     return samples
+
+
+def _from_list(items: list[Any]) -> Array:
+    """An array of numbers, if the items are numbers or plain rows of equally many."""
+    number = int | float | np.number | np.bool_
+    if all(t in (list, tuple, np.ndarray) or issubclass(t, number) for t in set(map(type, items))):
+        with suppress(ValueError):  # arrays of unequal shapes
+            cells = np.array(items, dtype=object)
+            if cells.size and all(issubclass(t, number) for t in set(map(type, cells.flat))):
+                numbers = np.array(items)
+                rounded = any(isinstance(cell, Integral) for cell in cells[_is_large(numbers)])
+                return cells if rounded else numbers
+    return np.fromiter(items, LISTED, len(items))
+
+
+def _is_large(values: Array) -> Array:
+    """Which values are floats so large that they may be rounded integers."""
+    if values.dtype.kind != "f":
+        return np.zeros(values.shape, bool)
+    return abs(values) >= np.float64(2**53)
+
+
+def as_passed(X: Data) -> Data:
+    """Samples in the container that they came in."""
+    return X.tolist() if is_listed(X) else X
+
+
+def conformed(X: Data, reference: Data) -> Data:
+    """New samples in the form of those that a function compares them with.
+
+    Alone, a batch can be taken for something else: one list of numbers looks like a matrix.
+    """
+    if not (isinstance(X, np.ndarray) and isinstance(reference, np.ndarray)):
+        return X
+    if is_listed(reference) and not is_listed(X):
+        kind = type(reference[0])
+        rows = map(kind, X.tolist()) if X.ndim > 1 and kind in (list, tuple) else X
+        return np.fromiter(rows, LISTED, len(X))
+    if is_listed(X) and not is_listed(reference) and reference.dtype == object:
+        return np.array(X.tolist(), object) if reference.ndim > 1 else np.fromiter(X, object)
+    narrow = reference.dtype == np.float64 and X.dtype.kind in "biuf" and X.itemsize < 8
+    return X.astype(np.float64) if narrow else X
+
+
+def as_array(values: Any) -> Array:
+    """An array or a series as an array, with no integer rounded to make room for NaN."""
+    if isinstance(values, np.ndarray):
+        return np.asarray(unmasked(values))
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    wrapped = isinstance(series, nw.Series)
+    if wrapped and series.dtype == nw.Categorical and series.null_count():
+        return np.fromiter(series.to_list(), object)  # Arrow would fill the gaps with a category
+    array = series.to_numpy() if wrapped else np.asarray(values)
+    if array.ndim != 1 or not _is_large(array).any():
+        return array
+    listed = series.to_list() if wrapped else getattr(values, "tolist", lambda: array)()
+    cells = np.fromiter(listed, object)
+    return cells if any(isinstance(cell, Integral) for cell in cells) else array
+
+
+def unmasked(X: Any) -> Any:
+    """X with NaN, or None where that cannot be held, for each masked entry."""
+    if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X)):
+        return [unmasked(row)[()] if np.ma.isMaskedArray(row) else row for row in X]
+    if not isinstance(X, np.ma.MaskedArray):
+        return X
+    if not np.ma.is_masked(X):
+        return X.data
+    kind = X.dtype.kind
+    if kind in "mM":
+        return np.where(X.mask, np.array("NaT", X.dtype), X.data)
+    exact = kind == "f" or (kind in "biu" and not _is_large(X.compressed() * 1.0).any())
+    return np.where(X.mask, np.nan if exact else np.array(None), X.data)
 
 
 def take(X: Data, rows: Index) -> Data:
     """Rows by position."""
-    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+    return nw.from_native(X, eager_only=True)[rows, :].to_native() if is_frame(X) else X[rows]

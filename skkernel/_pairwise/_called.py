@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skkernel._data import Array, Data, Index, as_numbers, as_samples, take
+from skkernel._data import Array, Data, Index, as_numbers, as_passed, as_samples, conformed, take
 from skkernel._pairwise._statistics import Statistic
 
 
@@ -30,16 +30,22 @@ class Called(Statistic):
 
     def __init__(self, function: Callable[[Data, Data], Any], vectors: bool) -> None:
         self.function, self.vectors = function, vectors
+        self.reference: Data = None
 
     @property
     def key(self) -> Hashable:
         return self
 
+    def fit(self, X: Data) -> Samples:
+        samples = self.embed(X)
+        self.reference = samples.X
+        return samples
+
     def embed(self, X: Data) -> Samples:
-        return Samples(as_numbers(X) if self.vectors else as_samples(X))
+        return Samples(as_numbers(X) if self.vectors else conformed(as_samples(X), self.reference))
 
     def pairs(self, rows: Samples, packed: Samples) -> Array:
-        A, B = rows.X, packed.X
+        A, B = as_passed(rows.X), as_passed(packed.X)
         if self.vectors and sparse.issparse(A):  # scikit-learn's kernels refuse sparse input
             A = A.toarray()
         if self.vectors and sparse.issparse(B):

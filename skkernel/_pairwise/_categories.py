@@ -1,6 +1,5 @@
 """The statistic that compares columns of categories."""
 
-import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -15,7 +14,7 @@ class Agreement(Statistic):
     """The share of equal codes. Comparing codes costs the same for any number of categories."""
 
     def fit(self, X: Data) -> Array:
-        self.codes: list[dict[str, int]] = [{} for _ in Table(X).names]
+        self.codes: list[dict[Hashable, int]] = [{} for _ in Table(X).names]
         rows = self._encode(X, learn=True)
         self.cost = 0.1 + DENSE_COST * len(self.codes)
         if rows.max() < 2**24:  # float32 holds the codes exactly
@@ -31,17 +30,7 @@ class Agreement(Statistic):
             raise ValueError(f"Cannot compare {len(table.names)} columns with {len(self.codes)}.")
         rows = np.empty(table.X.shape)
         for position, codes in enumerate(self.codes):
-            column = table.column(position)
-            values = (column.astype("M8[us]") if column.dtype.kind == "M" else column).tolist()
-            try:
-                texts = {value: _text(value) for value in dict.fromkeys(values)}
-            except TypeError:
-                name = table.names[position]
-                raise ValueError(f"Column {name!r} must hold strings or numbers.") from None
-            for text in texts.values() if learn else ():
-                codes.setdefault(text, len(codes))
-            known = {value: codes.get(text, -1) for value, text in texts.items()}
-            rows[:, position] = np.fromiter(map(known.__getitem__, values), int, len(values))
+            rows[:, position] = table.codes(position, codes, learn)
         return rows
 
     def pack(self, columns: Array) -> Array:
@@ -54,11 +43,3 @@ class Agreement(Statistic):
 
     def diagonal(self, rows: Array) -> Array:
         return np.ones(len(rows))
-
-
-def _text(category: Hashable) -> str:
-    """A spelling that is the same whether a column is stored as text or as any type of number."""
-    text = str(category)
-    if text.endswith(".0") and re.fullmatch(r"-?\d+\.0", text):
-        return text[:-2]
-    return {"True": "1", "False": "0"}.get(text, text)

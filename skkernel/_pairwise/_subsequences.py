@@ -1,14 +1,20 @@
 """The statistic that counts the common subsequences of two strings."""
 
-from collections.abc import Hashable
-from typing import ClassVar
+from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
 from skkernel._data import Array, Data
 from skkernel._pairwise._formula import Rows
+from skkernel._pairwise._letters import Check, Strings, proceed
 from skkernel._pairwise._statistics import Statistic
-from skkernel._pairwise._words import Strings
+from skkernel._runtime._costs import PASS, UNINTERRUPTED
+
+LANES = 32  # strings advanced together: more fill wider vectors, fewer pad less
+FEW, LONG = 4, 1000  # fewer strings, of more letters, are quicker one by one than padded to LANES
+STEPS = UNINTERRUPTED // PASS  # of the dynamic programme, in one compiled call
+TINY = {4: 1e-30, 8: 1e-290}  # by item size: negligible, but not subnormal
 
 
 class CommonSubsequences(Statistic):
@@ -21,19 +27,18 @@ class CommonSubsequences(Statistic):
     FEATURE_COST, STEP_COST = 0.01, 0.15
     # More features, for one string and for all, would be faster still but take too much memory.
     MAX_FEATURES, MAX_ENTRIES = 5000, 2**26
-    TINY: ClassVar = {4: 1e-30, 8: 1e-290}  # by item size: negligible, but not subnormal
 
     def __init__(self, k: int, decay: float, lowercase: bool) -> None:
         self.k, self.decay, self.lowercase = k, decay, lowercase
         self.scale = decay ** (2 * k)
-        if self.scale < self.TINY[8]:
+        if self.scale < TINY[8]:
             raise ValueError(f"decay ** (2 k) underflows for decay={decay} and k={k}.")
 
     @property
     def key(self) -> Hashable:
         return type(self), self.k, self.decay, self.lowercase
 
-    def fit(self, X: Data) -> Rows:
+    def fit(self, X: Data, check: Check = proceed) -> Rows:
         strings = Strings.of(X, self.lowercase)
         self.alphabet = strings.alphabet()
         width = len(self.alphabet) ** self.k
@@ -41,58 +46,116 @@ class CommonSubsequences(Statistic):
         room = min(self.MAX_FEATURES, self.MAX_ENTRIES / len(strings))
         self.explicit = 0 < width <= room and self.FEATURE_COST * width < stepping
         self.cost = 0.1 + (self.FEATURE_COST * width if self.explicit else stepping)
-        rows = self._embed(strings)
+        rows = self._embed(strings, check)
         largest = rows.parts[1].max()
-        if self.scale > self.TINY[4] and largest / self.scale < 1 / self.TINY[4]:
+        if self.scale > TINY[4] and largest / self.scale < 1 / TINY[4]:
             self.worst = largest, 4 * self.k * largest
         return rows
 
-    def embed(self, X: Data) -> Rows:
-        return self._embed(Strings.of(X, self.lowercase))
+    def embed(self, X: Data, check: Check = proceed) -> Rows:
+        return self._embed(Strings.of(X, self.lowercase), check)
 
-    def _embed(self, strings: Strings) -> Rows:
-        from skkernel._pairwise import _subsequence_loops as _loops
-
-        order, (letters, start, stop) = _by_length(strings)
-        diagonal = np.empty(len(strings))
-        for first in range(0, len(strings), _loops.LANES):  # Ctrl-C gets in between the calls
-            part = slice(first, first + _loops.LANES)
-            arrays = letters, start[part], stop[part]
-            _loops.subsequence_diagonal(arrays, self.k, self.decay, self.TINY[8], diagonal[part])
-        diagonal = self.scale * diagonal[order.argsort()]
+    def _embed(self, strings: Strings, check: Check) -> Rows:
         if not self.explicit:
-            return Rows([strings, diagonal])
-        size = len(self.alphabet)
-        ranks = self.alphabet.searchsorted(strings.letters)
-        ranks[self.alphabet.take(ranks, mode="clip") != strings.letters] = size
-        features = np.zeros((len(strings), size**self.k))
-        arrays = ranks, strings.start, strings.stop
-        _loops.subsequence_features(arrays, size, self.k, self.decay, features)
-        features[features < self.TINY[4] ** 0.5] = 0  # their products would be subnormal
+            return Rows([strings, self.scale * _diagonal(strings, self.k, self.decay, check)])
+        features, strange = _features(strings, self.alphabet, self.k, self.decay, check)
+        diagonal = np.einsum("ij,ij->i", features, features)
+        diagonal[diagonal < TINY[8] ** 0.5] = 0
+        diagonal[strange] = _diagonal(strings[strange], self.k, self.decay, check)
+        features[features < TINY[4] ** 0.5] = 0  # their products would be subnormal
         features *= self.decay**self.k
-        return Rows([features, diagonal])
+        return Rows([features, self.scale * diagonal])
 
-    def pairs(self, rows: Rows, packed: Rows) -> Array:
-        from skkernel._pairwise import _subsequence_loops as _loops
-
+    def pairs(self, rows: Rows, packed: Rows, check: Check = proceed) -> Array:
         if self.explicit:
             return rows.parts[0] @ packed.parts[0].T
+        decay = rows.parts[1].dtype.type(self.decay)
         if len(rows) > len(packed):  # the loop runs across the second operand
-            return np.ascontiguousarray(self.pairs(packed, rows).T)
-        strings, real = rows.parts[0], rows.parts[1].dtype.type
-        order, columns = _by_length(packed.parts[0])
-        out = np.empty((len(rows), len(packed)), real)
-        constants = self.k, real(self.decay), real(self.TINY[out.itemsize])
-        arrays = strings.letters, strings.start.copy(), strings.stop.copy()
-        _loops.subsequence_pairs(arrays, columns, *constants, out)
-        out *= self.scale
-        return out.take(order.argsort(), axis=1)
+            out = _pairs(packed.parts[0], rows.parts[0], self.k, decay, check).T
+        else:
+            out = _pairs(rows.parts[0], packed.parts[0], self.k, decay, check)
+        return np.multiply(out, self.scale, order="C")
 
     def diagonal(self, rows: Rows) -> Array:
         return rows.parts[1].copy()
 
 
-def _by_length(strings: Strings) -> tuple[Array, tuple[Array, Array, Array]]:
-    """Strings that are advanced together are padded to one length, so they should be alike."""
-    order = (strings.stop - strings.start).argsort()
-    return order, (strings.letters, strings.start[order], strings.stop[order])
+def _pairs(rows: Strings, columns: Strings, k: int, decay: Any, check: Check) -> Array:
+    """Σ decay ** gaps for each pair, in the precision of `decay`."""
+    out = np.empty((len(rows), len(columns)), decay.dtype)
+    lengths = rows.stop - rows.start
+    bounds = np.append(0, lengths.cumsum())
+    letters = rows.letters[np.arange(bounds[-1]) + (rows.start - bounds[:-1]).repeat(lengths)]
+    s = letters.astype(out.dtype)[:, None]
+    for group in _groups(columns, k):
+        if len(group) < FEW <= len(rows):  # these fill no lanes, but the rows do
+            out[:, group] = _pairs(columns[group], rows, k, decay, check).T
+        else:
+            t = _interleaved(columns[group], out.dtype)
+            out[:, group] = _advance(s, bounds, t, k, decay, check)[:, : len(group)]
+    return out
+
+
+def _diagonal(strings: Strings, k: int, decay: float, check: Check) -> Array:
+    out = np.empty(len(strings))
+    for group in _groups(strings, k):
+        t = _interleaved(strings[group], out.dtype)
+        out[group] = _advance(t, np.array([0, len(t)]), t, k, decay, check)[0, : len(group)]
+    return out
+
+
+def _groups(strings: Strings, k: int) -> Iterator[Array]:
+    """Strings to advance together. They are padded to one length, so they must be alike."""
+    order = (lengths := strings.stop - strings.start).argsort()
+    lengths, first = lengths[order], 0
+    while first < len(order):
+        longest = min(2 * lengths[first] + LANES, STEPS // (LANES * 4 * k))
+        count = max(1, int((lengths[first : first + LANES] <= longest).sum()))
+        count = 1 if count < FEW and lengths[first] > LONG else count
+        yield order[first : first + count]
+        first += count
+
+
+def _interleaved(strings: Strings, dtype: Any) -> Array:
+    """A column of letters for each string. The padding is NaN, which equals nothing."""
+    from skkernel._pairwise._subsequence_loops import interleave
+
+    longest = max(1, (strings.stop - strings.start).max())
+    out = np.full((longest, 1 if len(strings) == 1 and longest > LONG else LANES), np.nan, dtype)
+    interleave(strings.letters, strings.start, strings.stop, out)
+    return out
+
+
+def _advance(s: Array, bounds: Array, t: Array, k: int, decay: float, check: Check) -> Array:
+    from skkernel._pairwise._subsequence_loops import subsequence_pairs
+
+    lanes, tiny = t.shape[1], t.dtype.type(TINY[t.itemsize])
+    state = np.zeros((k + 1, t.size + lanes), t.dtype)
+    out = np.zeros((len(bounds) - 1, lanes), t.dtype)
+    for span in _spans(len(s), state.size, check):
+        subsequence_pairs(s, bounds, *span, state, t.ravel(), (0,) * lanes, decay, tiny, out)
+    return out
+
+
+def _features(
+    strings: Strings, alphabet: Array, k: int, decay: float, check: Check
+) -> tuple[Array, Array]:
+    """Σ decay ** gaps for each string and word, and the strings that have other letters."""
+    from skkernel._pairwise._subsequence_loops import subsequence_features
+
+    size, bounds = len(alphabet), np.append(0, strings.stop)
+    ranks = np.full(max(alphabet[-1], strings.letters.max(initial=0)) + 1, size)
+    ranks[alphabet] = np.arange(size)
+    ranks = ranks[strings.letters]
+    state, out = np.empty((k, size ** (k - 1))), np.zeros((len(strings), size**k))
+    for span in _spans(len(ranks), state.size, check):
+        subsequence_features(ranks, bounds, *span, state, size, decay, out)
+    return out, np.unique(strings.stop.searchsorted((ranks == size).nonzero()[0], "right"))
+
+
+def _spans(letters: int, steps: int, check: Check) -> Iterator[tuple[int, int]]:
+    """The letters of each compiled call, if one letter takes this many steps."""
+    most = max(1, STEPS // steps)
+    for first in range(0, letters, most):
+        check()
+        yield first, first + most

@@ -1,70 +1,26 @@
-"""Strings as arrays of letters, and the statistic that counts their common words."""
+"""The statistic that counts the common words of two strings."""
 
 import itertools
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from skkernel._data import Array, Data, Index
+from skkernel._data import Array, Data
 from skkernel._pairwise._arrays import SparseRows, aligned
 from skkernel._pairwise._formula import Rows
+from skkernel._pairwise._letters import (
+    PIECE,
+    Check,
+    Counts,
+    Strings,
+    as_letters,
+    count_words,
+    proceed,
+)
 from skkernel._pairwise._statistics import Dot
-from skkernel._pairwise._table import Table
-
-MAX_COUNTS = 10**8  # each takes about 60 bytes while they are sorted
-
-
-@dataclass(slots=True)
-class Strings:
-    """String i is letters[start[i]:stop[i]]. A letter is its code point plus 1: 0 is a blank."""
-
-    letters: Array
-    start: Array
-    stop: Array
-
-    @classmethod
-    def of(cls, X: Data, lowercase: bool) -> Self:
-        table = Table(X)
-        if len(table.names) != 1:
-            raise ValueError(
-                f"A string kernel takes one string for each sample, but X has {len(table.names)} "
-                f"columns. Choose one with Columns."
-            )
-        strings = table.column(0).tolist()
-        try:
-            strings = list(map(str.lower, strings)) if lowercase else strings
-            text = "".join(strings)
-        except TypeError:
-            wrong = next(value for value in strings if not isinstance(value, str))
-            raise ValueError(f"A string kernel takes strings, but X has {wrong!r}.") from None
-        letters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4") + np.uint32(1)
-        bounds = np.cumsum([0, *map(len, strings)])
-        return cls(letters, bounds[:-1], bounds[1:])
-
-    def __len__(self) -> int:
-        return len(self.start)
-
-    def __getitem__(self, rows: Index) -> "Strings":
-        return Strings(self.letters, self.start[rows], self.stop[rows])
-
-    def astype(self, dtype: Any) -> Self:
-        return self
-
-    def alphabet(self) -> Array:
-        return np.flatnonzero(np.bincount(self.letters))
-
-    def words(self, k: int) -> tuple[Array, Array]:
-        """Every run of k letters, in a row of its own, and the string that it comes from."""
-        counts = np.maximum(self.stop - self.start - k + 1, 0)
-        owner = np.arange(len(self)).repeat(counts)
-        if not len(owner):
-            return np.empty((0, k), np.uint32), owner
-        first = np.arange(len(owner)) + (self.start + counts - counts.cumsum())[owner]
-        return sliding_window_view(self.letters, k)[first], owner
+from skkernel._runtime._costs import UNINTERRUPTED
 
 
 class CommonWords(Dot):
@@ -72,29 +28,43 @@ class CommonWords(Dot):
 
     This is a product of counts, one for each word of k letters with blanks. Rows are embedded
     beside their diagonal values, which also count the words that the reference samples lack.
+
+    With few distinct words, as in DNA, C M Cᵀ is ten times as fast, for the counts C of words
+    without blanks and the `matrix` M of what each pair of words adds. Rows then hold C M too.
     """
 
-    def __init__(self, k: int, weights: tuple[int, ...], lowercase: bool) -> None:
-        self.k, self.weights, self.lowercase = k, weights, lowercase
+    FEW_WORDS = 2048  # M has the square of this
+
+    def __init__(self, k: int, weights: tuple[int, ...], lowercase: bool, size: int = 0) -> None:
+        self.k, self.weights, self.lowercase, self.size = k, weights, lowercase, size
         blanks = [
             positions
             for count, weight in enumerate(weights)
             for positions in (itertools.combinations(range(k), count) if weight else ())
         ]
         self.masks = np.array([[j not in blank for j in range(k)] for blank in blanks], np.uint32)
+        self.no_blanks = np.ones((1, k), np.uint32)
+        self.matrix: Array | None = None
 
     @property
     def key(self) -> Hashable:
         return type(self), self.k, self.weights, self.lowercase
 
-    def fit(self, X: Data) -> Rows:
+    def fit(self, X: Data, check: Check = proceed) -> Rows:
         strings = Strings.of(X, self.lowercase)
         n = len(strings)
-        words, owner, feature, count = self._count(strings)
-        # Looking a word up never passes the last entry, and there is always a feature.
-        self.vocabulary = _keys(np.vstack([words, np.full(self.k, 2**32 - 1, np.uint32)]))
-        self.width = len(self.vocabulary)
-        self.weight = np.append(self._weight(words), 0)
+        if len(self.weights) > 1:
+            if (used := len(strings.alphabet())) > self.size:
+                raise ValueError(
+                    f"X uses {used} letters, but the kernel's alphabet has {self.size}. Its "
+                    f"values depend on that number, so state it: alphabet_size={used} or more."
+                )
+            counts = count_words(strings, self.no_blanks, check, self.FEW_WORDS)
+            if 0 < len(counts.words) <= self.FEW_WORDS:
+                return self._fit_few(strings, counts, check)
+        self.words, owner, feature, count = count_words(strings, self.masks, check)
+        self.weight = self._weight(self.words)
+        self.width = max(1, len(self.words))  # a product needs a feature
         self.sparse, self.cost = False, 0.1 + self.DENSE * self.width
         if n * self.width > self.TINY:
             self._consider_sparse(np.bincount(feature, minlength=self.width) / n)
@@ -103,33 +73,83 @@ class CommonWords(Dot):
         self.worst = max(1, diagonal.max()), max(1, np.bincount(owner, abs(terms), n).max())
         return Rows([self._vectors(n, owner, feature, count), diagonal])
 
-    def embed(self, X: Data) -> Rows:
-        strings = Strings.of(X, self.lowercase)
-        words, owner, word, count = self._count(strings)
-        diagonal = np.bincount(owner, self._weight(words)[word] * count**2, len(strings))
-        feature = self.vocabulary.searchsorted(keys := _keys(words))
-        seen = (self.vocabulary[feature] == keys)[word]
-        vectors = self._vectors(len(strings), owner[seen], feature[word[seen]], count[seen])
-        return Rows([vectors, diagonal.astype(float)])
+    def _fit_few(self, strings: Strings, counts: Counts, check: Check) -> Rows:
+        self.words, self.sparse, self.width = counts.words, True, len(counts.words)
+        self.matrix = self._between(self.words, self.words)
+        self.slot = np.arange(self.width, dtype=np.int32)
+        self.cost = 0.25 + 2 * self.TABLE * len(counts.owner) / len(strings)
+        rows = self._embed_few(strings, counts, check)
+        self.worst = (max(1, rows.parts[2].max()),) * 2
+        return rows
 
-    def _count(self, strings: Strings) -> tuple[Array, Array, Array, Array]:
-        """The distinct words with blanks, sorted; and each count, with its string and word."""
-        runs, owner = strings.words(self.k)
-        if len(self.masks) > 1 and (counts := len(runs) * len(self.masks)) > MAX_COUNTS:
-            raise ValueError(
-                f"These strings have {counts:,} words with mismatches to count; the limit is "
-                f"{MAX_COUNTS:,}. Lower k or m, or use fewer or shorter strings."
-            )
-        words, word = _distinct(runs)
-        if not self.masks.all():
-            words, blanked = _distinct((words[:, None] * self.masks).reshape(-1, self.k))
-            word = blanked.reshape(-1, len(self.masks))[word]
-        pairs, count = np.unique(owner * len(words) + word.T, return_counts=True)
-        owner, word = np.divmod(pairs, max(1, len(words)))
-        return words, owner, word, count.astype(float)
+    def embed(self, X: Data, check: Check = proceed) -> Rows:
+        strings = Strings.of(X, self.lowercase)
+        if self.matrix is not None:
+            return self._embed_few(strings, count_words(strings, self.no_blanks, check), check)
+        counts = count_words(strings, self.masks, check)
+        vectors, _ = self._known(len(strings), counts, check)
+        return Rows([vectors, self._diagonal(len(strings), counts)])
+
+    def _embed_few(self, strings: Strings, counts: Counts, check: Check) -> Rows:
+        n, (words, owner, word, count) = len(strings), counts
+        vectors, seen = self._known(n, counts, check)
+        spread, step = np.empty((n, self.width)), UNINTERRUPTED // (4 * self.FEW_WORDS**2)
+        for first in range(0, n, step):
+            check()
+            rows = slice(first, first + step)
+            spread[rows] = vectors[rows].times(self.slot, self.matrix)
+        terms = spread[owner[seen], vectors.columns] * vectors.data
+        diagonal = np.bincount(owner[seen], terms, n).astype(float)
+        for string in np.unique(owner[~seen]):  # it has words that the reference samples lack
+            own = np.arange(*owner.searchsorted([string, string + 1]))
+            new = own[~seen[own]]
+            for part in np.split(new, range(step, len(new), step)):
+                check()
+                spread[string] += count[part] @ self._between(words[word[part]], self.words)
+            if len(own) <= self.FEW_WORDS:
+                its = words[word[own]]
+                diagonal[string] = count[own] @ self._between(its, its) @ count[own]
+            else:
+                blanked = count_words(strings[string : string + 1], self.masks, check)
+                diagonal[string] = self._diagonal(1, blanked)[0]
+        return Rows([vectors, spread, diagonal])
+
+    def _known(self, n: int, counts: Counts, check: Check) -> tuple[Data, Array]:
+        """The vectors of the counts of known words, and which counts those are."""
+        words, owner, word, count = counts
+        feature = np.full(len(words), -1)
+        for first in range(0, len(words) if len(self.words) else 0, PIECE):
+            check()
+            keys = words[first : first + PIECE]
+            found = self.words.searchsorted(keys)
+            known = self.words.take(found, mode="clip") == keys
+            feature[first : first + PIECE] = np.where(known, found, -1)
+        seen = (feature := feature[word]) >= 0
+        return self._vectors(n, owner[seen], feature[seen], count[seen]), seen
+
+    def _diagonal(self, n: int, counts: Counts) -> Array:
+        terms = self._weight(counts.words)[counts.word] * counts.times**2
+        return np.bincount(counts.owner, terms, n).astype(float)
 
     def _weight(self, words: Array) -> Array:
-        return np.array(self.weights, float)[(words == 0).sum(axis=1)]
+        """The weight of each word, which depends on its number of blanks."""
+        blanks = np.zeros(max(1, len(words)), np.uint8)
+        for letter in as_letters(words).T if len(self.weights) > 1 else ():
+            blanks[: len(words)] += letter == 0
+        return np.array(self.weights, float)[blanks]
+
+    def _between(self, first: Array, second: Array) -> Array:
+        """What each pair of words without blanks adds."""
+        distances = np.zeros((len(first), len(second)), np.uint8)  # k is small if there are blanks
+        columns = (as_letters(words).T.astype(np.uint32, order="C") for words in (first, second))
+        for a, b in zip(*columns, strict=True):
+            distances += a[:, None] != b
+        # Words that differ in d letters match in C(k − d, j − d) ways with j blanks.
+        by_distance = [
+            sum(w * math.comb(self.k - d, j - d) for j, w in enumerate(self.weights) if j >= d)
+            for d in range(self.k + 1)
+        ]
+        return np.array(by_distance, float)[distances]
 
     def _vectors(self, n: int, owner: Array, feature: Array, count: Array) -> Data:
         if self.sparse:
@@ -140,7 +160,11 @@ class CommonWords(Dot):
         return vectors
 
     def pack(self, columns: Rows) -> Any:
-        vectors, diagonal = columns.parts
+        vectors, diagonal = columns.parts[0], columns.parts[-1]
+        if self.matrix is not None:
+            table = aligned(self.width, len(columns), diagonal.dtype)
+            table[:] = columns.parts[1].T
+            return table, None
         if not self.sparse:
             return super().pack(np.multiply(vectors, self.weight, dtype=diagonal.dtype))
         owner, feature, count = vectors.entries()
@@ -152,94 +176,3 @@ class CommonWords(Dot):
 
     def diagonal(self, rows: Rows) -> Array:
         return rows.parts[-1].copy()
-
-
-class NearWords(CommonWords):
-    """The same statistic, about ten times as fast where there are few distinct words, as in DNA.
-
-    It is C M Cᵀ, for the counts C of words without blanks and the matrix M of what each pair of
-    words adds. Rows are embedded as C, which is sparse, beside C M and their diagonal values.
-    """
-
-    MOST_WORDS = 2048  # M has the square of this
-
-    def __init__(self, k: int, weights: tuple[int, ...], lowercase: bool) -> None:
-        super().__init__(k, (1,), lowercase)
-        self.weights = weights
-        # Words that differ in d letters match in C(k − d, j − d) ways with j blanks.
-        ways = [
-            [math.comb(k - d, j - d) if j >= d else 0 for j in range(len(weights))]
-            for d in range(k + 1)
-        ]
-        self.by_distance = np.array(ways, float) @ weights
-
-    @classmethod
-    def suits(cls, strings: Strings, k: int) -> bool:
-        return 0 < len(_distinct(strings.words(k)[0])[0]) <= cls.MOST_WORDS
-
-    def fit(self, X: Data) -> Rows:
-        strings = Strings.of(X, self.lowercase)
-        counted = self._count(strings)
-        self.words = counted[0]
-        self.matrix = self._between(self.words, self.words)
-        self.vocabulary, self.slot = _keys(self.words), np.arange(len(self.words), dtype=np.int32)
-        self.sparse, self.width = True, len(self.words)
-        self.cost = 0.25 + 2 * self.TABLE * len(counted[1]) / len(strings)
-        rows = self._embed_counts(len(strings), *counted)
-        self.worst = (max(1, rows.parts[2].max()),) * 2
-        return rows
-
-    def embed(self, X: Data) -> Rows:
-        strings = Strings.of(X, self.lowercase)
-        return self._embed_counts(len(strings), *self._count(strings))
-
-    def _embed_counts(self, n: int, words: Array, owner: Array, word: Array, count: Array) -> Rows:
-        feature = np.minimum(self.vocabulary.searchsorted(keys := _keys(words)), self.width - 1)
-        known = self.vocabulary[feature] == keys
-        seen = known[word]
-        vectors = self._vectors(n, owner[seen], feature[word[seen]], count[seen])
-        spread = vectors.times(self.slot, self.matrix)
-        diagonal = np.bincount(
-            owner[seen], spread[owner[seen], vectors.columns] * vectors.data, n
-        ).astype(float)
-        for string in np.unique(owner[~seen]):  # it has words that the reference samples lack
-            own = slice(*owner.searchsorted([string, string + 1]))
-            its, counts, new = words[word[own]], count[own], ~seen[own]
-            spread[string] += counts[new] @ self._between(its[new], self.words)
-            diagonal[string] = counts @ self._between(its, its) @ counts
-        return Rows([vectors, spread, diagonal])
-
-    def _between(self, first: Array, second: Array) -> Array:
-        distances = np.zeros((len(first), len(second)), np.min_scalar_type(self.k))
-        for a, b in zip(first.T, np.ascontiguousarray(second.T), strict=True):
-            distances += a[:, None] != b
-        return self.by_distance[distances]
-
-    def pack(self, columns: Rows) -> Any:
-        table = aligned(self.width, len(columns), columns.parts[1].dtype)
-        table[:] = columns.parts[1].T
-        return table, None
-
-
-def _distinct(words: Array) -> tuple[Array, Array]:
-    """The distinct rows in order, and the position of each row among them.
-
-    Rows are read as integers, which sort many times as fast as text. No two can collide.
-    """
-    base = int(words.max(initial=0)) + 1
-    number, limit = np.zeros(len(words), np.int64), 1
-    for letter in words.T:
-        if limit * base >= 2**63:
-            number, limit = np.unique(number, return_inverse=True)[1], len(words)
-        number *= base
-        number += letter
-        limit *= base
-    found, position = np.unique(number, return_inverse=True)
-    example = np.empty(len(found), int)
-    example[position] = np.arange(len(words))
-    return words[example], position
-
-
-def _keys(words: Array) -> Array:
-    """Each row as one value. Big-endian bytes sort in the order of the letters."""
-    return words.astype(">u4", order="C").view(f"S{4 * words.shape[1]}").ravel()

@@ -3,15 +3,17 @@
 import math
 from typing import Any, ClassVar
 
-from skkernel._checks import BOOLEAN, COUNT, NATURAL, Interval, check
+from skkernel._checks import BOOLEAN, Interval, check
 from skkernel._data import Data
 from skkernel._pairwise._formula import Scope, Term
+from skkernel._pairwise._letters import Strings
 from skkernel._pairwise._subsequences import CommonSubsequences
-from skkernel._pairwise._words import CommonWords, NearWords, Strings
+from skkernel._pairwise._words import CommonWords
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import Bounds
 
 DNA_LETTERS = 4
+WORD_LENGTH = Interval(1, 256, "[]", integer=True)
 MAX_MASKS = 1000  # Mismatch stores this many counts for each letter of the data, at most
 
 
@@ -23,9 +25,9 @@ class Spectrum(BaseKernel):
     Parameters
     ----------
     k : int, default=3
-        The length of the words.
-    lowercase : bool, default=True
-        Whether to convert the strings to lower case first, as `CountVectorizer` does.
+        The length of the words, at most 256.
+    lowercase : bool, default=False
+        Whether to convert the strings to lower case first.
 
     Examples
     --------
@@ -36,9 +38,9 @@ class Spectrum(BaseKernel):
     """
 
     requires_vector_input = False
-    _allowed: ClassVar = {"k": COUNT, "lowercase": BOOLEAN}
+    _allowed: ClassVar = {"k": WORD_LENGTH, "lowercase": BOOLEAN}
 
-    def __init__(self, k: int = 3, lowercase: bool = True) -> None:
+    def __init__(self, k: int = 3, lowercase: bool = False) -> None:
         self.k = k
         self.lowercase = lowercase
 
@@ -60,15 +62,15 @@ class Mismatch(BaseKernel):
     Parameters
     ----------
     k : int, default=3
-        The length of the words.
+        The length of the words, at most 256.
     m : int, default=1
         The number of mismatches allowed, less than k.
     alphabet_size : int, default=None
         The number of letters in the alphabet, on which the values depend. With None, our
         estimators count the letters of their training data, at least 4, and keep the number.
         Elsewhere None means 4, as for DNA. More letters than this in X is an error.
-    lowercase : bool, default=True
-        Whether to convert the strings to lower case first, as `CountVectorizer` does.
+    lowercase : bool, default=False
+        Whether to convert the strings to lower case first.
 
     Examples
     --------
@@ -79,14 +81,14 @@ class Mismatch(BaseKernel):
 
     requires_vector_input = False
     _allowed: ClassVar = {
-        "k": COUNT,
-        "m": NATURAL,
+        "k": WORD_LENGTH,
+        "m": Interval(0, WORD_LENGTH.high, "[)", integer=True),
         "alphabet_size": _check_alphabet_size,
         "lowercase": BOOLEAN,
     }
 
     def __init__(
-        self, k: int = 3, m: int = 1, alphabet_size: int | None = None, lowercase: bool = True
+        self, k: int = 3, m: int = 1, alphabet_size: int | None = None, lowercase: bool = False
     ) -> None:
         self.k = k
         self.m = m
@@ -114,14 +116,7 @@ class Mismatch(BaseKernel):
 
     def _term(self, scope: Scope) -> Term:
         k, m, size = int(self.k), int(self.m), int(self.alphabet_size or DNA_LETTERS)
-        strings = Strings.of(scope.X, self.lowercase)
-        if m and (used := len(strings.alphabet())) > size:
-            raise ValueError(
-                f"X uses {used} letters, but the kernel's alphabet has {size}. Its "
-                f"values depend on that number, so state it: alphabet_size={used} or more."
-            )
-        statistic = NearWords if m and NearWords.suits(strings, k) else CommonWords
-        return scope.profile(statistic(k, _blank_weights(k, m, size), self.lowercase))
+        return scope.profile(CommonWords(k, _blank_weights(k, m, size), self.lowercase, size))
 
 
 def _blank_weights(k: int, m: int, size: int) -> tuple[int, ...]:
@@ -158,11 +153,11 @@ class Subsequence(BaseKernel):
     Parameters
     ----------
     k : int, default=3
-        The length of the subsequences. Shorter ones do not count.
+        The length of the subsequences, at most 256. Shorter ones do not count.
     decay : float, default=0.5
         In (0, 1]. The smaller it is, the more gaps are penalised.
-    lowercase : bool, default=True
-        Whether to convert the strings to lower case first, as `CountVectorizer` does.
+    lowercase : bool, default=False
+        Whether to convert the strings to lower case first.
     decay_bounds : pair of floats or "fixed", default=(1e-5, 1.0)
         Limits for tuning through `theta`.
 
@@ -174,13 +169,13 @@ class Subsequence(BaseKernel):
     """
 
     requires_vector_input = False
-    _allowed: ClassVar = {"k": COUNT, "decay": Interval(0, 1, "(]"), "lowercase": BOOLEAN}
+    _allowed: ClassVar = {"k": WORD_LENGTH, "decay": Interval(0, 1, "(]"), "lowercase": BOOLEAN}
 
     def __init__(
         self,
         k: int = 3,
         decay: float = 0.5,
-        lowercase: bool = True,
+        lowercase: bool = False,
         decay_bounds: Bounds = (1e-5, 1.0),
     ) -> None:
         self.k = k

@@ -1,13 +1,22 @@
 """String kernels at their edges. The conformance suite has their definitions."""
 
+import itertools
+import os
+import subprocess
+import sys
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 
+from skkernel._pairwise import _letters, _subsequences
 from skkernel._pairwise._formula import Formula
+from skkernel._pairwise._words import CommonWords
 from skkernel.kernels import Columns, Mismatch, Normalized, Spectrum, Subsequence
 from skkernel.kernels._tree import freeze
 
@@ -31,7 +40,9 @@ def random_strings(letters, n, length):
 )
 def test_spectrum_equals_count_vectorizer(letters, k, layout):
     strings = random_strings(letters, 300, 80)
-    counts = CountVectorizer(analyzer="char", ngram_range=(k, k)).fit_transform(strings)
+    counts = CountVectorizer(analyzer="char", ngram_range=(k, k), lowercase=False).fit_transform(
+        strings
+    )
     (statistic,) = Formula(Spectrum(k), strings[:200]).statistics
     indexed = statistic.sparse and statistic.common < statistic.width
     assert layout == ("index" if indexed else "table" if statistic.sparse else "dense")
@@ -51,8 +62,7 @@ def test_mismatch_equals_its_kernel_on_words():
 def test_mismatch_has_two_ways_to_one_value(k, m):
     few, kernel = random_strings("acg", 30, 40), Mismatch(k, m, alphabet_size=20)
     many = few + random_strings("abcdefghijklmnop", 100, 40)
-    ways = [type(Formula(kernel, X).statistics[0]).__name__ for X in (few, many)]
-    assert ways == ["NearWords", "CommonWords"]
+    assert [Formula(kernel, X).statistics[0].matrix is None for X in (few, many)] == [False, True]
     assert_array_equal(kernel(few, many), kernel(many)[:30])
     assert_allclose(Normalized(kernel)(few, many), Normalized(kernel)(many)[:30], rtol=1e-12)
 
@@ -98,9 +108,9 @@ def test_strings_shorter_than_k_give_zero(kernel):
 
 
 @KERNELS
-def test_lowercase(kernel):
-    assert kernel(["abcé"], ["ABCÉ"]) == kernel(["abcé"])
-    assert type(kernel)(**kernel.get_params() | {"lowercase": False})(["abc"], ["ABC"]) == 0
+def test_case_is_kept_unless_asked(kernel):
+    assert kernel(["abc"], ["ABC"]) == 0
+    assert clone(kernel).set_params(lowercase=True)(["abcé"], ["ABCÉ"]) == kernel(["abcé"])
 
 
 @KERNELS
@@ -124,3 +134,88 @@ def test_errors(kernel, X, message):
 def test_subsequence_refuses_to_underflow():
     with pytest.raises(ValueError, match="underflows"):
         Subsequence(k=40, decay=1e-5)(["a" * 50])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Spectrum(257),
+        lambda: Mismatch(10**6, 10**5),
+        lambda: Mismatch(256, 255),
+        lambda: Mismatch().set_params(m=10**9),
+        lambda: Subsequence(10**8, 1.0),
+    ],
+)
+def test_word_lengths_are_limited(make):
+    with pytest.raises(ValueError, match="256"):
+        make()
+
+
+def uneven_strings(letters, lengths):
+    rng = np.random.default_rng(0)
+    return ["".join(rng.choice(list(letters), length)) for length in lengths]
+
+
+@pytest.mark.parametrize("kernel", [Spectrum(4), Mismatch(4, 1, 12), Mismatch(2, 1, 12)], ids=repr)
+def test_words_counted_in_pieces(kernel, monkeypatch):
+    X = uneven_strings("abcdefghijkl", [0, 9000, 3, 50, 0, 2500, 7])
+    whole = kernel(X)
+    monkeypatch.setattr(_letters, "PIECE", 2**11)
+    assert_array_equal(kernel(X), whole)
+    assert_array_equal(kernel(X[2:], X), whole[2:])
+    if isinstance(kernel, Spectrum):
+        counts = [Counter(s[i : i + 4] for i in range(len(s) - 3)) for s in X]
+        assert_array_equal(whole, [[sum(a[u] * b[u] for u in a) for b in counts] for a in counts])
+
+
+def test_a_long_query_against_few_words():
+    X, kernel = uneven_strings("acgt", [30, 40, 30000]), Normalized(Mismatch(7, 1))
+    assert_allclose(kernel(X[:2], X), kernel(X)[:2], rtol=1e-12)
+
+
+def pairs_of_letters(string, decay):
+    """The features of Subsequence(k=2), from their definition."""
+    onehot = np.equal.outer(np.array([*map(ord, string)]), np.arange(97, 123)).astype(float)
+    gap = np.arange(len(string)) - np.arange(len(string))[:, None]
+    return (onehot.T @ np.triu(decay ** (abs(gap) + 1.0), 1) @ onehot).ravel()
+
+
+@pytest.mark.parametrize("steps", [5000, 10**6])
+@pytest.mark.parametrize("features", [0, 5000])
+def test_subsequences_of_uneven_strings_in_short_calls(features, steps, monkeypatch):
+    monkeypatch.setattr(_subsequences, "STEPS", steps)
+    monkeypatch.setattr(_subsequences.CommonSubsequences, "MAX_FEATURES", features)
+    X = uneven_strings("abcde", [0, 1300, 1, *range(5, 45), 0, 300, 1100])
+    Z = ["abzab", "", *X[:3]]
+    F, G = (np.array([pairs_of_letters(s, 0.9) for s in strings]) for strings in (X, Z))
+    kernel = Subsequence(2, 0.9)
+    assert_allclose(kernel(X), F @ F.T, rtol=1e-11)
+    assert_allclose(kernel(X, Z), F @ G.T, rtol=1e-11)
+    norms = np.outer(*(np.linalg.norm(M, axis=1) for M in (F, G)))
+    assert_allclose(Normalized(kernel)(X, Z) * norms, F @ G.T, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        lambda: _subsequences.CommonSubsequences(3, 0.5, False),
+        lambda: CommonWords(3, (1, 1), False, 26),
+    ],
+)
+def test_a_very_long_string_can_be_given_up(statistic):
+    X, calls = ["abcdefghijklmnopqrstuvwxyz" * 250_000, "abc"], itertools.count()
+
+    def check():
+        if next(calls) == 2:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        statistic().fit(X, check)
+
+
+def test_subsequences_without_the_compiler():
+    cases = [["cat", "cart", ""], ["ab" * 30, "ba" * 20]]
+    code = f"from skkernel.kernels import *; print(*(Subsequence()(X).sum() for X in {cases}))"
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output([sys.executable, "-Werror", "-c", code], env=environment)
+    assert_allclose([*map(float, printed.split())], [Subsequence()(X).sum() for X in cases])
