@@ -41,6 +41,8 @@ Allowed = Interval | Collection[str | bool | None]
 REAL = Interval()
 POSITIVE = Interval(0)
 NON_NEGATIVE = Interval(0, ends="[)")
+PENALTY = Interval(0, ends="(]")
+SHARE = Interval(0, 1, "(]")
 NATURAL = Interval(0, ends="[)", integer=True)
 COUNT = Interval(1, ends="[)", integer=True)
 BOOLEAN = (False, True)

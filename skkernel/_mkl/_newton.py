@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from skkernel._data import Array
-from skkernel._svm._base import Machine
+from skkernel._model._solving import Machines
 
 # The weights may fall short of the best for the machines by this many tol, in units of ‖w‖².
 # The gap alone would accept any weights when C is small.
@@ -33,17 +33,16 @@ class Round:
 
     p: float
     weights: Array
-    machines: list[Machine]
-    products: list[Array]
-    """For each machine, Kₘβ with a row for each kernel and a column for each support vector."""
+    machines: Machines
+    products: list[tuple[Array, Array]]
+    """For each machine, the variables in its support, and Kₘβ there with a row for each kernel."""
     norms: Array
     """s, summed over the machines."""
 
     def __post_init__(self) -> None:
-        solutions = [machine.solution for machine in self.machines]
+        objectives, gaps = self.machines.objectives, self.machines.gaps
         # J(d) lies between these two.
-        self.lower = sum(solution.objective for solution in solutions)
-        self.upper = sum(s.objective / max(1 - s.gap, 1e-16) for s in solutions)
+        self.lower, self.upper = objectives.sum(), (objectives / np.maximum(1 - gaps, 1e-16)).sum()
         self.dual_norm = norm(self.norms, 1 + 1 / (self.p - 1) if self.p > 1 else math.inf)
         self.slack = max(0.0, self.dual_norm - self.weights @ self.norms)
         self.gap = (self.upper - self.lower + self.slack / 2) / self.upper if self.upper else 1.0

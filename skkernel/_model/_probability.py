@@ -1,7 +1,5 @@
 """Class probabilities: a sigmoid for each pair, fitted on held-out values, then coupled."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import expit
 
@@ -13,6 +11,8 @@ FOLD_TOL = 1e-2
 # Imagined samples of each label, which keep a sigmoid from certainty. Platt's 1 leaves well
 # separated classes underconfident, the more so the more pairs there are.
 PRIOR = 0.5
+# The share of a class's values, at each end, that does not count towards the range of the others.
+TRIM = 0.05
 
 
 def assign_folds(y: Array, random: np.random.RandomState) -> Array:
@@ -23,16 +23,30 @@ def assign_folds(y: Array, random: np.random.RandomState) -> Array:
     return folds
 
 
-def fit_sigmoids(
-    values: Sequence[Array], positive: Sequence[Array], weight: Sequence[Array]
-) -> Array:
-    """Platt's slope and intercept for each pair, by Newton's method on all pairs at once."""
-    sizes = np.array([len(part) for part in values])
-    starts = sizes.cumsum() - sizes
-    f, y, w = (np.concatenate(parts) for parts in (values, positive, weight))
+def _tamed(f: Array, y: Array, starts: Array) -> Array:
+    """The values of each pair, drawn in to within one usual range of that range.
+
+    The loss grows with a value's size on either side, so a wild one would flatten the sigmoid.
+    """
+    sizes = np.diff(starts)
+    run = 2 * np.arange(len(sizes)).repeat(sizes) + y  # one class in one pair
+    ordered, counts = f[np.lexsort((f, run))], np.bincount(run)
+    trim = np.minimum(np.ceil(TRIM * counts).astype(int), (counts - 1) // 2)
+    low = ordered[counts.cumsum() - counts + trim].reshape(-1, 2).min(axis=1)
+    high = ordered[counts.cumsum() - 1 - trim].reshape(-1, 2).max(axis=1)
+    room = np.where(high > low, high - low, 1)
+    return f.clip((low - room).repeat(sizes), (high + room).repeat(sizes))
+
+
+def fit_sigmoids(f: Array, y: Array, w: Array, starts: Array) -> Array:
+    """Platt's slope and intercept for each pair, by Newton's method on all pairs at once.
+
+    The values f, whether each is of the positive class, and their weights are given end to end.
+    """
+    f, sizes = _tamed(f, y, starts), np.diff(starts)
 
     def total(terms: Array) -> Array:
-        return np.add.reduceat(terms, starts)
+        return np.add.reduceat(terms, starts[:-1])
 
     w = w * np.maximum(1, sizes / total(w)).repeat(sizes)  # a sample is evidence, however light
     ones, zeros = total(w * y), total(w * ~y)

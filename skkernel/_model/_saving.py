@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
@@ -15,14 +16,14 @@ from skkernel._model._plain import (
     sparse_to_plain,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Estimator(BaseEstimator):
     """Saved state is arguments, plain arrays and numbers, and public classes only.
 
-    Fitted attributes end in an underscore, private ones too. Whatever can be derived from them
-    lives in `_derived_`, which is never saved.
+    Fitted attributes end in an underscore, private ones too, and `_fitted_` lists them. Whatever
+    can be derived from them lives in `_derived_`, which is never saved.
     """
 
     _derived_: dict[str, Any]
@@ -30,21 +31,6 @@ class Estimator(BaseEstimator):
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as attributes."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
-
-    @contextmanager
-    def _refitting(self) -> Iterator[Self]:
-        """Yield an unfitted twin, whose state replaces this one's if the block succeeds."""
-        twin = self._copy()
-        for name in [name for name in vars(twin) if name[-1] == "_" and name != "_derived_"]:
-            delattr(twin, name)
-        yield twin
-        self.__dict__ = twin.__dict__
-
-    def _copy(self, **changes: Any) -> Self:
-        """A shallow copy."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self), _derived_={}, **changes)
-        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_derived_"}
@@ -65,6 +51,35 @@ class Estimator(BaseEstimator):
             )
         state |= {name: frame_from_plain(**state[name]) for name in layout["frames"]}
         state |= {name: sparse_from_plain(**state[name]) for name in layout["sparse"]}
-        if any(name[-1] == "_" for name in state):
+        if layout["version"] == 1:
+            _upgrade_format_1(state)
+        if "_fitted_" in state:
             state["_derived_"] = {}
         self.__dict__.update(state)
+
+
+def _upgrade_format_1(state: dict[str, Any]) -> None:
+    if "_sigmoids_" in state and state["probability"]:
+        state["_predicts_likeliest_"] = True  # as it did when it was saved, until its next fit
+    if fitted := [name for name in state if name[-1] == "_"]:
+        state["_fitted_"] = fitted
+
+
+@contextmanager
+def refitting(model: Estimator) -> Iterator[None]:
+    """Take away what the last fit set, and put it back unless the block succeeds.
+
+    Other attributes, such as those of a subclass, stay. Underflow is no error meanwhile.
+    """
+    before = model.__dict__
+    stale = before.get("_fitted_", ())
+    kept = {name: value for name, value in before.items() if name not in stale}
+    try:
+        model.__dict__ = kept | {"_derived_": {}, "_fitted_": []}
+        others = set(vars(model))
+        with np.errstate(under="ignore"):
+            yield
+        model.__dict__["_fitted_"] = sorted(vars(model).keys() - others)
+    except BaseException:
+        model.__dict__ = before
+        raise

@@ -8,11 +8,15 @@ from contextlib import contextmanager
 Report = Callable[[int, float], None]
 
 
+def silent(task: int, violation: float) -> None:
+    pass
+
+
 @contextmanager
 def progress(verbose: int, tasks: int, tol: float, label: str) -> Iterator[Report]:
     """Yield report(task, violation). A violation of 0 marks the task as done."""
     if not verbose:
-        yield lambda task, violation: None
+        yield silent
         return
     from tqdm.auto import tqdm
 

@@ -1,40 +1,50 @@
-"""Scoring every C for each kernel and fold of a search, on shared kernel values."""
+"""Scoring a path of C for each kernel and fold of a search, on shared kernel values."""
 
+import copy
+import functools
 import itertools
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
-from skkernel._checks import check
 from skkernel._data import Array, Data, take
-from skkernel._dual import Settings
-from skkernel._gram import Gram, Matrices, View, Workers, is_explicit, spans
+from skkernel._dual._machines import Formulation
+from skkernel._gram import Matrices, View, Workers, is_explicit
 from skkernel._model import _kernel
-from skkernel._model._training import TrainingSet
+from skkernel._model._decision import DecisionFunction, labels
+from skkernel._model._input import training_input
+from skkernel._model._saving import refitting
+from skkernel._model._solving import Machines, share_cache, solve_machines, succeeded
 from skkernel._pairwise._arrays import gather
-from skkernel._search._scoring import Score
-from skkernel._svm._base import Machine
-from skkernel._svm._svc import DualSVC
+from skkernel._runtime._progress import Report, silent
+from skkernel._search._results import Outcome
+from skkernel._search._scoring import Scoring
+from skkernel._svm import _fitting
 from skkernel.kernels._tree import is_called
 
-# Shares of cache_size: the kernel's matrix, and the statistics behind it. Solvers get the rest.
-MATRIX_SHARE, STATISTICS_SHARE = 0.3, 0.3
-FOLDS_AT_ONCE = 8  # enough to keep the threads busy; each holds a copy of its samples
-
-Task = tuple[int, int]  # a setting of the kernel, and a fold
+# Shares of cache_size: the kernel's matrix, the statistics behind it, and the folds' own copies
+# of their samples. Solvers get the rest.
+MATRIX_SHARE, STATISTICS_SHARE, FOLDS_SHARE = 0.3, 0.3, 0.1
+# The bytes of a fold for each entry of X, in the forms that a fit makes, and for each row.
+ENTRY_BYTES, ROW_BYTES = 32, 200
 
 
 @dataclass
 class Search:
     """All that a worker needs."""
 
-    template: DualSVC
+    template: Any
+    """An unfitted estimator with the arguments that all candidates share."""
+    formulation: Callable[[float], Formulation]
+    """Its machine for a value of C."""
     X: Data
     """Validated, unless it is a frame: scorers may read its columns."""
     y: Array
@@ -42,114 +52,119 @@ class Search:
     splits: list[tuple[Array, Array]]
     kernels: list[dict[str, Any]]
     Cs: list[float]
-    score: Score
+    scoring: Scoring
     train_scores: bool
+    raises: bool
 
-
-@dataclass
-class Outcome:
-    """One candidate on one fold. A score is a number, a dict of them, or an exception."""
-
-    error: Exception | None = None
-    scores: dict[str, Any] = field(default_factory=dict)
-    fit_time: float = 0.0
-    score_time: float = 0.0
-
-    def scoring_errors(self) -> list[Exception]:
-        parts = (s.values() if isinstance(s, Mapping) else [s] for s in self.scores.values())
-        return [score for part in parts for score in part if isinstance(score, Exception)]
+    def samples(self, rows: Array, train: Array) -> Data:
+        precomputed = _kernel.is_precomputed(self.template.kernel)
+        return self.X[np.ix_(rows, train)] if precomputed else take(self.X, rows)
 
 
 class Fold:
     """One split, validated once for all candidates."""
 
-    def __init__(self, search: Search, train: Array, test: Array) -> None:
-        self.train = train
-        self.rows = {"test": test, "train": train} if search.train_scores else {"test": test}
-        self.model, self.search = search.template._copy(), search
-        self.data: TrainingSet = self.model._prepare(*self.part(train))
-
-    def part(self, rows: Array) -> tuple[Data, Array, Array | None]:
-        search = self.search
-        precomputed = _kernel.is_precomputed(search.template.kernel)
-        X = search.X[np.ix_(rows, self.train)] if precomputed else take(search.X, rows)
-        return X, search.y[rows], None if search.weight is None else search.weight[rows]
+    def __init__(self, search: Search, number: int) -> None:
+        self.train, test = (rows.astype(np.intp) for rows in search.splits[number])
+        self.rows = {"test": test, "train": self.train} if search.train_scores else {"test": test}
+        self.X = search.samples(self.train, self.train)
+        model, y = copy.copy(search.template), search.y[self.train]
+        weight = None if search.weight is None else search.weight[self.train]
+        self.data, self.classes = _fitting.read_training_set(model, model.kernel, self.X, y, weight)
 
 
-def run(search: Search, tasks: Sequence[Task]) -> Iterator[list[Outcome]]:
-    """The outcome of each C, for each task."""
+def run(search: Search, tasks: range, report: Report = silent) -> list[list[Outcome]]:
+    """The outcome of each C for each task. Tasks count through the folds, kernel by kernel."""
+    outcomes: list[list[Outcome]] = []
     with Workers(serial=is_called(search.template.kernel)) as workers:
-        runner = Runner(search, workers)
-        for kernel, group in itertools.groupby(tasks, key=lambda task: task[0]):
-            yield from runner.evaluate(search.kernels[kernel], [fold for _, fold in group])
+        runner, folds = Runner(search, workers), len(search.splits)
+        for kernel, group in itertools.groupby(tasks, key=lambda task: task // folds):
+            for path in runner.evaluate(search.kernels[kernel], [task % folds for task in group]):
+                for outcome in path if search.raises else ():
+                    if errors := [outcome.error] if outcome.error else outcome.scoring_errors():
+                        raise errors[0]
+                report(tasks[len(outcomes)], 0)
+                outcomes.append(path)
+    return outcomes
 
 
 class Runner:
+    """Holds what tasks share: validated folds, and the matrix of all rows."""
+
     def __init__(self, search: Search, workers: Workers) -> None:
         self.search, self.workers = search, workers
-        self.X = _kernel.as_input(search.template.kernel, search.X)
-        self.folds: dict[int, Fold] = {}
-        self.memory = search.template.cache_size * 2**20
+        self.X = X = _kernel.as_input(search.template.kernel, search.X)
+        n, self.memory = len(search.y), search.template.cache_size * 2**20
+        size = ROW_BYTES * n + ENTRY_BYTES * (X.nnz if sparse.issparse(X) else math.prod(X.shape))
+        self.at_once = max(1, min(len(search.splits), int(FOLDS_SHARE * self.memory / size)))
+        self.fold = functools.lru_cache(self.at_once)(functools.partial(Fold, search))
         self.matrices = None
         precomputed = _kernel.is_precomputed(search.template.kernel)
-        if not precomputed and 8 * len(search.y) ** 2 <= MATRIX_SHARE * self.memory:
+        if not precomputed and 8 * n**2 <= MATRIX_SHARE * self.memory:
             order = np.argsort(search.y, kind="stable")  # a pair of classes then reads two strips
             self.positions = np.argsort(order)
-            self.matrices = Matrices(take(self.X, order), STATISTICS_SHARE * self.memory, workers)
+            self.matrices = Matrices(take(X, order), STATISTICS_SHARE * self.memory, workers)
 
-    def evaluate(self, params: dict[str, Any], numbers: list[int]) -> Iterator[list[Outcome]]:
-        paths = [Path(self.search.Cs) for _ in numbers]
-        for path, number in zip(paths, numbers, strict=True):
-            with path.step():
-                if number not in self.folds:
-                    self.folds[number] = Fold(self.search, *self.search.splits[number])
-                path.prepare(self.folds[number], params)
+    def evaluate(self, params: dict[str, Any], folds: list[int]) -> Iterator[list[Outcome]]:
+        paths = (Path(self.search, params, self.fold, number) for number in folds)
         # Folds share a matrix unless the kernel depends on the fold, as with gamma="scale".
-        for kernel, group in itertools.groupby(paths, key=lambda path: path.kernel):
-            same, whole = list(group), None
-            with same[0].step():
-                whole = None if kernel is None else self._whole(same[0])
-            for span in spans(len(same), FOLDS_AT_ONCE):
-                self._solve(same[span], whole)
-                for path in same[span]:
-                    yield path.score(whole)
+        for kernel, same in itertools.groupby(paths, key=lambda path: path.kernel):
+            whole, first = None, True
+            while batch := list(itertools.islice(same, self.at_once)):
+                if kernel is not None:
+                    with batch[0].step():
+                        whole = self._whole(batch[0]) if first else whole
+                    self._solve(batch, whole)
+                first = False
+                while batch:
+                    yield batch.pop(0).score(whole)
 
     def _whole(self, path: "Path") -> View | None:
         """The Gram matrix of all rows, if it is worth storing and every row is fit for it."""
-        kernel, X = path.model.kernel_, self.X
+        kernel, X = _kernel.restore(path.kernel), self.X
         try:
             if _kernel.is_precomputed(kernel):
                 return View(_kernel.stored(X, self.workers), np.arange(len(X)))
             if self.matrices is not None and not is_explicit(kernel, X):
-                matrix = self.matrices.of(kernel, path.model.C)
+                matrix = self.matrices.of(kernel, path.largest)
                 return None if matrix is None else View(_kernel.checked(matrix), self.positions)
         except ValueError:
             pass  # each fold then meets the fault in its own rows, or does not
         return None
 
     def _solve(self, paths: list["Path"], whole: View | None) -> None:
-        memory = self.memory - (self.matrices.nbytes if self.matrices else 0)
-        for path in paths:
-            with path.step():
-                path.attach(whole, self.workers, memory, len(paths))
-        paths = [path for path in paths if path.gram is not None]
-        if paths:
-            work = [(path, pair) for path in paths for pair in range(path.model._count_machines())]
-            jobs, cost = min(path.jobs for path in paths), sum(path.cost for path in paths)
-            self.workers.map(lambda job: job[0].solve(job[1]), work, cost, jobs=jobs)
+        spare = (1 - FOLDS_SHARE) * self.memory - (self.matrices.nbytes if self.matrices else 0)
+        size, settings = max(len(path.fold.train) for path in paths), paths[0].training.settings
+        memory, jobs, cost = share_cache(len(paths), size, 0, spare, settings)
+        self.workers.map(
+            lambda path: path.solve(whole, self.workers, memory), paths, cost, jobs=jobs
+        )
 
 
 class Path:
-    """The models for all values of C, for one kernel and one fold."""
+    """The candidates for all values of C, for one kernel and one fold."""
 
-    def __init__(self, Cs: list[float]) -> None:
-        self.Cs, self.outcomes = Cs, [Outcome() for _ in Cs]
+    def __init__(
+        self, search: Search, params: dict[str, Any], fold: Callable[[int], Fold], number: int
+    ) -> None:
+        self.search, self.outcomes = search, [Outcome() for _ in search.Cs]
+        self.formulations: dict[int, Formulation] = {}
+        self.solved: dict[int, Machines | Exception] = {}
         self.kernel: Any = None
-        self.gram: Gram | None = None
+        for c, C in enumerate(search.Cs):
+            with self.step(self.outcomes[c]):
+                self.formulations[c] = search.formulation(C)
+        self.largest = max([1.0, *(search.Cs[c] for c in self.formulations)])
+        with self.step():
+            self.fold, self.model = fold(number), copy.copy(search.template)
+            self.model.kernel = clone(self.model.kernel, safe=False)
+            _fitting.check_arguments(self.model.set_params(**clone(params, safe=False)))
+            self.training = _fitting.plan(self.model, self.fold.data, self.fold.classes)
+            self.kernel = self.training.kernel
 
     @contextmanager
     def step(self, only: Outcome | None = None) -> Iterator[None]:
-        """Charge the time, and any failure, to one outcome or to all."""
+        """Charge the time, and any failure, to one outcome or in equal shares to all."""
         outcomes, start = [only] if only else self.outcomes, time.perf_counter()
         try:
             yield
@@ -161,82 +176,68 @@ class Path:
         for outcome in outcomes:
             outcome.fit_time += (time.perf_counter() - start) / len(outcomes)
 
-    def prepare(self, fold: Fold, params: dict[str, Any]) -> None:
-        self.fold, self.model = fold, fold.model._copy()
-        self.model.kernel = clone(self.model.kernel, safe=False)
-        self.model.set_params(**clone(params, safe=False))
-        self.model._check_arguments()
-        self.model._fix_kernel(fold.data)
-        self.kernel, self.models = self.model._kernel_, {}
-        for number, C in enumerate(self.Cs):
-            with self.step(self.outcomes[number]):
-                check("C", C, DualSVC._allowed["C"])
-                self.models[number] = self.model._copy(C=C)
-                self.model.C = max(self.model.C, C)  # sets the accuracy of the kernel
-
-    def attach(self, whole: View | None, workers: Workers, memory: float, paths: int) -> None:
-        if self.kernel is None:
-            return
-        data, model = self.fold.data, self.model
-        gram = (
-            model._gram(data, workers)
-            if whole is None
-            else whole.subset(self.fold.train[data.rows])
-        )
-        memory, self.jobs, self.cost = model._share(gram, data, memory, paths)
-        self.settings: Settings = replace(
-            model._settings(data), memory=memory, prefer_qp=False, skip_certificate=True
-        )
-        self.inner_folds = model._probability_folds(data)
-        self.machines: dict[tuple[int, int], Machine] = {}
-        self.gram = gram
-
-    def solve(self, pair: int) -> None:
-        """Solve one pair of classes for each C, starting from the solution for the next smaller."""
-        assert self.gram is not None
-        task = self.model._pair(self.gram, self.fold.data, pair)
-        last: Machine | None = None
-        if self.model._count_machines() == 1:
-            self.gram = None  # its cache goes with the task
-        for number in sorted(self.models, key=self.Cs.__getitem__):
-            with self.step(self.outcomes[number]):
-                # Once no multiplier reaches C, a larger C changes nothing.
-                if (
-                    last is None
-                    or self.model.probability
-                    or (abs(last.beta) >= last.bound * task.weight).any()
-                ):
-                    guess = last.solution if last else None
-                    last = self.models[number]._train_pair(
-                        task, self.settings, guess, self.inner_folds
-                    )
-                self.machines[number, pair] = last
+    def solve(self, whole: View | None, workers: Workers, memory: float) -> None:
+        fold, training = self.fold, self.training
+        order = sorted(self.formulations, key=self.search.Cs.__getitem__)
+        settings = replace(training.settings, memory=memory, prefer_qp=False, skip_certificate=True)
+        with self.step():
+            if whole is None:
+                gram = _fitting.training_gram(training, workers, self.largest)
+            else:
+                gram = whole.subset(fold.train[fold.data.rows])
+            path = [self.formulations[c] for c in order]
+            results = solve_machines(gram, training.problems, path, settings)
+            self.solved = dict(zip(order, results, strict=True))
 
     def score(self, whole: View | None) -> list[Outcome]:
-        self.gram = None
-        if all(outcome.error for outcome in self.outcomes):
+        if not self.solved:
             return self.outcomes
-        fold = self.fold
-        parts = {name: fold.part(rows) for name, rows in fold.rows.items()}
-        columns = {}
-        if whole is not None:
-            K, index = whole.source.matrix, whole.index
-            assert K is not None
-            for name, rows in fold.rows.items():
-                columns[name] = gather(K, index[fold.train], index[rows])
-        for number, outcome in enumerate(self.outcomes):
-            if outcome.error:
-                continue
-            model = self.models.pop(number)
+        search, fold = self.search, self.fold
+        direct = whole if search.scoring.is_accuracy and not self.model.break_ties else None
+        samples = {name: self._samples(rows, direct) for name, rows in fold.rows.items()}
+        for c, result in self.solved.items():
+            outcome = self.outcomes[c]
             with self.step(outcome):
-                machines = [
-                    self.machines.pop((number, pair)) for pair in range(model._count_machines())
-                ]
-                model._adopt(fold.data, machines, draft=True)
-            for name, (X, y, weight) in () if outcome.error else parts.items():
+                machines = succeeded(result)
+                _fitting.warn_unless_converged(self.model, machines)
+                model = (
+                    self._model(search.Cs[c], machines) if direct is None else Voter(self, machines)
+                )
+            for name, rows in () if outcome.error else fold.rows.items():
                 start = time.perf_counter()
-                if whole is not None:
-                    model._know(X, columns[name])
-                outcome.scores[name] = fold.search.score(model, X, y, weight)
+                outcome.scores[name] = search.scoring.attempt(model, samples[name], search.y, rows)
                 outcome.score_time += (time.perf_counter() - start) * (name == "test")
         return self.outcomes
+
+    def _samples(self, rows: Array, whole: View | None) -> Data:
+        """Some rows of X or, from a matrix, their kernel values with the distinct training rows."""
+        fold = self.fold
+        if whole is None:
+            return self.search.samples(rows, fold.train)
+        assert whole.source.matrix is not None
+        distinct = whole.index[fold.train[fold.data.rows]]
+        return gather(whole.source.matrix, distinct, whole.index[rows]).T
+
+    def _model(self, C: float, machines: Machines) -> Any:
+        model = copy.copy(self.model)
+        model.C = C
+        with refitting(model):
+            training_input(model, model.kernel, self.fold.X)
+            vars(model).update(_fitting.fitted_attributes(self.training, machines))
+        return model
+
+
+class Voter:
+    """Just enough of a classifier for accuracy: it predicts from kernel values."""
+
+    def __init__(self, path: Path, machines: Machines) -> None:
+        problems, classes = path.training.problems, path.training.classes
+        assert classes is not None
+        kept, self.labels = machines.beta.nonzero()[0], classes.labels
+        support, columns = np.unique(problems.samples[kept], return_inverse=True)
+        entries = machines.beta[kept], columns, kept.searchsorted(problems.starts)
+        coef = sparse.csr_array(entries, shape=(len(problems), len(support)))
+        self.function = DecisionFunction(None, support, coef, machines.offsets, len(self.labels))
+
+    def predict(self, K: Array) -> Array:
+        return self.labels[labels(self.function, K)]

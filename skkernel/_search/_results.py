@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -10,13 +11,29 @@ from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from skkernel._checks import warn
-from skkernel._search._folds import Outcome
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One candidate on one fold. A score is a number, a dict of them, or an exception."""
+
+    error: Exception | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
+    fit_time: float = 0.0
+    score_time: float = 0.0
+
+    def scoring_errors(self) -> list[Exception]:
+        parts = (s.values() if isinstance(s, Mapping) else [s] for s in self.scores.values())
+        return [score for part in parts for score in part if isinstance(score, Exception)]
 
 
 def tabulate(
     params: list[dict[str, Any]], outcomes: list[list[Outcome]], error_score: float
-) -> dict[str, Any]:
-    """`outcomes` has a row for each candidate and a column for each fold."""
+) -> tuple[dict[str, Any], list[str]]:
+    """The results, and the metrics' names if scorers gave any.
+
+    `outcomes` has a row for each candidate and a column for each fold.
+    """
     flat = [outcome for row in outcomes for outcome in row]
     _report_failures(flat, error_score)
     results: dict[str, Any] = {}
@@ -52,7 +69,7 @@ def tabulate(
             if part == "test":
                 means = np.nan_to_num(results[f"mean_test_{metric}"], nan=-np.inf)
                 results[f"rank_test_{metric}"] = rankdata(-means, "min").astype(np.int32)
-    return results
+    return results, list(metrics)
 
 
 def _number(score: Any, metric: str, error_score: float) -> float:

@@ -1,16 +1,15 @@
-"""The `scoring` of a search, as one function of a model and a weighted fold."""
+"""The `scoring` of a search: its scorers, and the metadata that each one gets."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import check_scoring
+from sklearn.utils import _safe_indexing
 
 from skkernel._checks import warn
 from skkernel._data import Array, Data
-
-Score = Callable[[Any, Data, Array, Array | None], Any]
 
 
 def scorers(model: Any, scoring: Any) -> Any:
@@ -22,32 +21,56 @@ def scorers(model: Any, scoring: Any) -> Any:
     return {name: check_scoring(model, metric) for name, metric in named.items()}
 
 
-def for_folds(model: Any, scoring: Any) -> Score:
-    """A function that returns a number, the exception that prevented it, or a dict of those."""
-    plain = scoring is None or (isinstance(scoring, str) and scoring == "accuracy")
-    return partial(_attempt, _accuracy if plain else scorers(model, scoring))
-
-
-def score(scorer: Any, model: Any, X: Data, y: Array, weight: Any) -> Any:
+def by_route(scorer: Any) -> dict[str, Any]:
+    """Each scorer under the name that metadata routing knows it by."""
     if isinstance(scorer, dict):
-        return {name: score(each, model, X, y, weight) for name, each in scorer.items()}
-    if weight is not None:
-        try:
-            return scorer(model, X, y, sample_weight=weight)
-        except TypeError as error:
-            if "sample_weight" not in str(error):
-                raise
-        warn(f"{scorer} takes no sample_weight, so its scores are unweighted.")
-    return scorer(model, X, y)
+        return {f"scorer {name!r}": each for name, each in scorer.items()}
+    return {"scorer": scorer}
 
 
-def _attempt(scorer: Any, *fold: Any) -> Any:
-    if isinstance(scorer, dict):
-        return {name: _attempt(each, *fold) for name, each in scorer.items()}
+@dataclass
+class Scoring:
+    """A scorer or a dict of them, and the keyword arguments of each, in order."""
+
+    scorer: Any
+    metadata: list[dict[str, Any]]
+    is_accuracy: bool
+
+    def score(self, model: Any, X: Data, y: Any) -> Any:
+        pairs = zip(by_route(self.scorer).values(), self.metadata, strict=True)
+        return self._named([_call(scorer, model, X, y, params) for scorer, params in pairs])
+
+    def attempt(self, model: Any, X: Data, y: Array, rows: Array) -> Any:
+        """For the samples X at some rows of y: a number or an exception, or a dict of those."""
+        scores = []
+        for scorer, params in zip(by_route(self.scorer).values(), self.metadata, strict=True):
+            params = {name: _at(value, rows, len(y)) for name, value in params.items()}
+            try:
+                scorer = _accuracy if self.is_accuracy else scorer
+                scores.append(_call(scorer, model, X, y[rows], params))
+            except Exception as error:
+                scores.append(error)
+        return self._named(scores)
+
+    def _named(self, scores: list[Any]) -> Any:
+        several = isinstance(self.scorer, dict)
+        return dict(zip(self.scorer, scores, strict=True)) if several else scores[0]
+
+
+def _at(value: Any, rows: Array, n: int) -> Any:
+    """Metadata at some rows, if it has an entry for each of the n samples."""
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return _safe_indexing(value, rows) if shape[:1] == (n,) else value
+
+
+def _call(scorer: Any, model: Any, X: Data, y: Array, params: dict[str, Any]) -> Any:
     try:
-        return score(scorer, *fold)
-    except Exception as error:
-        return error
+        return scorer(model, X, y, **params)
+    except TypeError as error:
+        if params.keys() != {"sample_weight"} or "sample_weight" not in str(error):
+            raise
+    warn(f"{scorer} takes no sample_weight, so its scores are unweighted.")
+    return scorer(model, X, y)
 
 
 def _accuracy(model: Any, X: Data, y: Array, sample_weight: Array | None = None) -> float:

@@ -2,35 +2,33 @@
 
 import itertools
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import ClassifierMixin, clone
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skkernel._checks import Interval, check, check_jobs, warn
-from skkernel._data import Array, is_frame, take
+from skkernel._data import Array, is_frame
 from skkernel._model import _kernel
-from skkernel._model._saving import Estimator
-from skkernel._model._training import TrainingSet, as_targets, as_weights
-from skkernel._pairwise._statistics import CarefulDistance
+from skkernel._model._saving import Estimator, refitting
+from skkernel._model._training import as_targets, as_weights
 from skkernel._runtime._distribute import distribute
 from skkernel._runtime._progress import progress
-from skkernel._search import _scoring
-from skkernel._search._folds import Outcome, Search, run
+from skkernel._search import _grid, _scoring
+from skkernel._search._folds import Search, run
 from skkernel._search._results import tabulate
+from skkernel._svm import _fitting
 from skkernel._svm._docs import document
-from skkernel._svm._svc import DualSVC
+from skkernel._svm._svc import DualSVC, soft_margin
 from skkernel.kernels import Gaussian
-
-DEFAULT_CS = tuple(4.0**power for power in range(-1, 7))
-SIGMAS, DISTANCE_SAMPLES = 8, 500
 
 
 def _delegate(name: str) -> Any:
@@ -155,7 +153,12 @@ class DualSVCCV(ClassifierMixin, Estimator):
     verbose: int
     n_jobs: int | None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    # The splitter asks for groups, if it needs them.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": False}
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         """Score every candidate on every fold, then fit the best one on all data.
 
         Parameters
@@ -166,23 +169,23 @@ class DualSVCCV(ClassifierMixin, Estimator):
             Weights for fitting and for scoring.
         groups : array-like of shape (n_samples,), default=None
             Groups for the splitter.
+        **params
+            With metadata routing, whatever the splitter and the scorers request.
 
         Returns
         -------
         self
         """
-        with self._refitting() as twin:
-            twin._search(X, y, sample_weight, groups)
+        with refitting(self):
+            search, grids = self._search(X, y, sample_weight, groups, params)
+            self._choose(self._run(search, grids))
+            if self.refit:
+                start = time.perf_counter()
+                best = clone(search.template)
+                best.set_params(n_jobs=self.n_jobs, **clone(self.best_params_, safe=False))
+                self.best_estimator_ = best.fit(X, search.y, search.weight)
+                self.refit_time_, self.n_iter_ = time.perf_counter() - start, best.n_iter_
         return self
-
-    def _check_arguments(self) -> None:
-        check_jobs(self.n_jobs)
-        if not isinstance(self.error_score, Real) and self.error_score != "raise":
-            raise ValueError(f"error_score must be a number or 'raise'; got {self.error_score!r}.")
-        if self.Cs is not None and (np.ndim(self.Cs) != 1 or not len(self.Cs)):
-            raise ValueError(f"Cs must list values of C, as in [0.1, 1, 10]; got {self.Cs!r}.")
-        if isinstance(scorers := self._scorers(), dict):
-            self._check_refit(list(scorers))
 
     def _check_refit(self, metrics: list[str]) -> None:
         if self.refit and not callable(self.refit) and self.refit not in metrics:
@@ -191,108 +194,78 @@ class DualSVCCV(ClassifierMixin, Estimator):
                 f" got {self.refit!r}."
             )
 
-    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
-        self._check_arguments()
-        template = self._template()
-        probe = template._copy()
-        data = probe._prepare(X, y, sample_weight)
-        for name in {"classes_", "n_features_in_", "feature_names_in_"} & vars(probe).keys():
-            setattr(self, name, getattr(probe, name))
-        n = data.X.shape[0]
-        labels = as_targets(self, y, n, warn=False)
-        weight = None if sample_weight is None else as_weights(sample_weight, n)
-        splitter, rows = check_cv(self.cv, labels, classifier=True), np.arange(n)
-        splits = [(rows[train], rows[test]) for train, test in splitter.split(X, labels, groups)]
-        if not splits:
-            raise ValueError("cv gave no splits. An iterator of splits can be used only once.")
-        Cs = list(DEFAULT_CS if self.Cs is None else self.Cs)
-        grids = [grid | {"C": Cs} for grid in self._kernel_grids(template, data)]
-        candidates = list(ParameterGrid(grids))
-        kernels = list(
-            ParameterGrid([{k: v for k, v in grid.items() if k != "C"} for grid in grids])
-        )
-        search = Search(
-            template,
-            X if is_frame(X) and not _kernel.is_precomputed(self.kernel) else data.X,
-            labels,
-            weight,
-            splits,
-            kernels,
-            Cs,
-            _scoring.for_folds(template, self.scoring),
-            self.return_train_score,
-        )
-
-        outcomes = self._run(search)
-        # Candidates are ordered by grid, then by C, then by the kernel's parameters.
-        ends = np.cumsum([0] + [len(ParameterGrid(grid)) // len(Cs) for grid in grids])
-        table = [
-            [outcomes[kernel, fold][c] for fold in range(len(splits))]
-            for first, last in itertools.pairwise(ends)
-            for c in range(len(Cs))
-            for kernel in range(first, last)
-        ]
-        self.cv_results_ = tabulate(candidates, table, self.error_score)
-        self.n_splits_ = len(splits)
-        self._choose()
-        if self.refit:
-            start = time.perf_counter()
-            best = clone(template).set_params(
-                n_jobs=self.n_jobs, **clone(self.best_params_, safe=False)
-            )
-            self.best_estimator_ = best.fit(X, labels, weight)
-            self.refit_time_, self.n_iter_ = time.perf_counter() - start, best.n_iter_
-
     def _template(self) -> DualSVC:
-        shared = DualSVC().get_params().keys() & vars(self).keys() - {"verbose", "n_jobs"}
+        shared = DualSVC().get_params(deep=False).keys() & vars(self).keys() - {"verbose", "n_jobs"}
         template = DualSVC(**{name: getattr(self, name) for name in shared})
         return template.set_params(kernel=Gaussian()) if self.kernel is None else template
 
-    def _kernel_grids(self, template: DualSVC, data: TrainingSet) -> list[dict[str, Any]]:
-        """The grids, with the names that DualSVC knows their parameters by."""
+    def _search(
+        self, X: Any, y: Any, weight: Any, groups: Any, params: dict[str, Any]
+    ) -> tuple[Search, list[dict[str, Any]]]:
+        """Check the arguments and the data. Returns what to search, and the kernel's grids."""
+        template = self._template()
+        _fitting.check_arguments(template)
+        check_jobs(self.n_jobs)
+        if not isinstance(self.error_score, Real) and self.error_score != "raise":
+            raise ValueError(f"error_score must be a number or 'raise'; got {self.error_score!r}.")
+        own = weight if self._takes_weights("fit") else None
+        data, classes = _fitting.read_training_set(self, template.kernel, X, y, own)
+        assert classes is not None
+        self.classes_, n = classes.labels, data.X.shape[0]
+        y = as_targets(self, y, n, warn=False)
+        if own is not None:
+            weight = own = as_weights(own, n)
+        scoring, for_splitter = self._route("fit", sample_weight=weight, groups=groups, **params)
+        if isinstance(scoring.scorer, dict):
+            self._check_refit(list(scoring.scorer))
+
         given = self.kernel_grid
         if given is None:
-            given = {"sigma": _sigmas(data)} if self.kernel is None else {}
-        named = isinstance(template.kernel, str)
-        known = _kernel.DEFAULTS if named else getattr(template.kernel, "get_params", dict)()
-        grids = [given] if isinstance(given, Mapping) else given
-        if not (
-            isinstance(grids, Sequence) and grids and all(isinstance(g, Mapping) for g in grids)
-        ):
-            raise ValueError(
-                "kernel_grid must be a dict such as {'sigma': [0.5, 1, 2]}, or a list of such"
-                f" dicts; got {given!r}."
-            )
-        for name in (name for grid in grids for name in grid):
-            if name not in known:
-                raise ValueError(
-                    f"kernel_grid names {name!r}, but the parameters of kernel={template.kernel!r}"
-                    f" are {sorted(known)}. For sigma, pass a kernel object such as Gaussian()."
-                )
-        return [
-            {("" if named else "kernel__") + name: grid[name] for name in grid} for grid in grids
+            given = {"sigma": _grid.default_sigmas(data)} if self.kernel is None else {}
+        grids = _grid.kernel_grids(template.kernel, given)
+        Cs = _grid.DEFAULT_CS if self.Cs is None else self.Cs
+        splitter = check_cv(self.cv, y, classifier=True)
+        _grid.check_size(grids, Cs, splitter.get_n_splits(X, y, **for_splitter))
+        rows = np.arange(n, dtype=np.min_scalar_type(n))  # there may be n folds of n rows
+        splits = [(rows[a], rows[b]) for a, b in splitter.split(X, y, **for_splitter)]
+        if not splits:
+            raise ValueError("cv gave no splits. An iterator of splits can be used only once.")
+        search = Search(
+            template,
+            soft_margin,
+            X if is_frame(X) and not _kernel.is_precomputed(self.kernel) else data.X,
+            y,
+            own,
+            splits,
+            list(ParameterGrid(grids)),
+            list(Cs),
+            scoring,
+            self.return_train_score,
+            self.error_score == "raise",
+        )
+        return search, grids
+
+    def _run(self, search: Search, grids: list[dict[str, Any]]) -> list[str]:
+        """Fill `cv_results_`. Returns the metrics' names, if they have any."""
+        self.n_splits_ = folds = len(search.splits)
+        count = len(search.kernels) * folds
+        with progress(self.verbose, count, self.tol, type(self).__name__) as report:
+            batches = distribute(partial(run, search), count, self.n_jobs, report)
+        paths = list(itertools.chain.from_iterable(batches))
+        # Candidates are ordered by grid, then by C, then by the kernel's parameters.
+        ends = np.cumsum([0] + [len(ParameterGrid(grid)) for grid in grids])
+        table = [
+            [paths[kernel * folds + fold][c] for fold in range(folds)]
+            for first, last in itertools.pairwise(ends)
+            for c in range(len(search.Cs))
+            for kernel in range(first, last)
         ]
+        candidates = list(ParameterGrid([grid | {"C": search.Cs} for grid in grids]))
+        self.cv_results_, metrics = tabulate(candidates, table, self.error_score)
+        return metrics
 
-    def _run(self, search: Search) -> dict[tuple[int, int], list[Outcome]]:
-        tasks = list(itertools.product(range(len(search.kernels)), range(len(search.splits))))
-        results = distribute(run, search, tasks, self.n_jobs)
-        outcomes: dict[tuple[int, int], list[Outcome]] = {}
-        with (
-            progress(self.verbose, len(tasks), self.tol, type(self).__name__) as report,
-            closing(results),
-        ):
-            for path in results:
-                for outcome in path if self.error_score == "raise" else ():
-                    if errors := [outcome.error] if outcome.error else outcome.scoring_errors():
-                        raise errors[0]
-                report(len(outcomes), 0)
-                outcomes[tasks[len(outcomes)]] = path
-        return outcomes
-
-    def _choose(self) -> None:
-        results = self.cv_results_
-        metrics = [key.removeprefix("rank_test_") for key in results if key.startswith("rank_")]
-        self.multimetric_ = metrics != ["score"]
+    def _choose(self, metrics: list[str]) -> None:
+        results, self.multimetric_ = self.cv_results_, bool(metrics)
         if self.multimetric_:
             self._check_refit(metrics)
             if not self.refit:
@@ -318,6 +291,48 @@ class DualSVCCV(ClassifierMixin, Estimator):
     def _scorers(self) -> Any:
         return _scoring.scorers(self._template(), self.scoring)
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where metadata goes: to the splitter and the scorers, and weights to the machines."""
+        own, router = super().get_metadata_routing(), MetadataRouter(type(self).__name__)
+        router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+        if self.scoring is not None:
+            own.score.add_request(param="sample_weight", alias=False)  # the scorers decide
+            mapping = MethodMapping().add(caller="fit", callee="score")
+            mapping.add(caller="score", callee="score")
+            router.add(**_scoring.by_route(self._scorers()), method_mapping=mapping)
+        return router.add_self_request(own)
+
+    def _takes_weights(self, method: str) -> bool:
+        """Whether our own method uses the weights that it gets, which may be for a scorer alone."""
+        if not get_config()["enable_metadata_routing"]:
+            return True
+        own = getattr(super().get_metadata_routing(), method)
+        return own.requests.get("sample_weight") is not False
+
+    def _route(self, method: str, **params: Any) -> tuple[_scoring.Scoring, dict[str, Any]]:
+        """The scorers with their metadata, and the splitter's."""
+        scorer = self._scorers()
+        params = {name: value for name, value in params.items() if value is not None}
+        weights = {name: params[name] for name in params.keys() & {"sample_weight"}}
+        routes, for_splitter = _scoring.by_route(scorer), {"groups": params.get("groups")}
+        metadata = [weights if self._takes_weights("score") else {}] * len(routes)
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **params)
+            for_splitter = routed["splitter"].get("split", {})
+            if self.scoring is not None:
+                metadata = [dict(routed[name]["score"]) for name in routes]
+        elif unknown := params.keys() - {"sample_weight", "groups"}:
+            raise TypeError(
+                f"{method} takes {min(unknown)!r} only with metadata routing. Turn that on with"
+                " sklearn.set_config(enable_metadata_routing=True)."
+            )
+        accuracy = self.scoring is None or (
+            isinstance(self.scoring, str) and self.scoring == "accuracy"
+        )
+        return _scoring.Scoring(scorer, metadata, accuracy), for_splitter
+
     @property
     def scorer_(self) -> Any:
         check_is_fitted(self)
@@ -328,10 +343,11 @@ class DualSVCCV(ClassifierMixin, Estimator):
     predict_proba = _delegate("predict_proba")
     predict_log_proba = _delegate("predict_log_proba")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """The best estimator's score by `scoring`, as in ``GridSearchCV``."""
         check_is_fitted(self, "best_estimator_")
-        score = _scoring.score(self.scorer_, self.best_estimator_, X, y, sample_weight)
+        scoring, _ = self._route("score", sample_weight=sample_weight, **params)
+        score = scoring.score(self.best_estimator_, X, y)
         return score[self.refit] if self.multimetric_ and isinstance(self.refit, str) else score
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -341,15 +357,3 @@ class DualSVCCV(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = self._template().__sklearn_tags__().input_tags
         return tags
-
-
-def _sigmas(data: TrainingSet) -> list[float]:
-    """Widths from the distance between neighbours to a few times that between any two samples."""
-    statistic = CarefulDistance()
-    rows = statistic.fit(take(data.X, data.rows[:: len(data.rows) // DISTANCE_SAMPLES + 1]))
-    distances = np.sqrt(statistic.pairs(rows, statistic.pack(rows)))
-    if not distances.any():
-        return [1.0]
-    typical = np.median(distances[distances > 0])
-    nearest = np.median(np.where(distances > 0, distances, np.inf).min(axis=1))
-    return [float(f"{sigma:.3g}") for sigma in np.geomspace(nearest / 3, 4 * typical, SIGMAS)]

@@ -39,8 +39,8 @@ verbose : bool, default=False
 class_weight : dict or "balanced", default=None
     A factor on the weight of each class's samples. "balanced" gives all classes the same total.
 probability : bool, default=False
-    Whether to calibrate `predict_proba` by five-fold cross-validation. `predict` is then its
-    argmax.
+    Whether to calibrate `predict_proba` by five-fold cross-validation. It does not change
+    `predict`.
 random_state : int, RandomState or None, default=None
     Seeds the folds of `probability`.
 decision_function_shape : "ovr" or "ovo", default="ovr"

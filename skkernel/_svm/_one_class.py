@@ -1,20 +1,17 @@
 """Novelty detection with the one-class machine."""
 
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, Self
 
-import numpy as np
 from sklearn.base import OutlierMixin
 
-from skkernel._checks import Allowed, Interval
+from skkernel._checks import SHARE, check
 from skkernel._data import Array
-from skkernel._dual import Problem, Settings, solve
-from skkernel._gram import Gram
-from skkernel._model._training import TrainingSet
-from skkernel._svm._base import DualModel, Machine
+from skkernel._dual._machines import Formulation, one_class
+from skkernel._model._decision import decision_values, labels
+from skkernel._svm._base import DualModel
 from skkernel._svm._docs import document
-
-# Samples behind the density estimate that picks the first support vectors.
-DENSITY_SAMPLES = 256
+from skkernel._svm._fitting import Training
 
 
 @document
@@ -42,9 +39,6 @@ class DualOneClassSVM(OutlierMixin, DualModel):
     array([ 1, -1])
     """
 
-    _allowed: ClassVar[dict[str, Allowed]] = DualModel._allowed | {"nu": Interval(0, 1, "(]")}
-    _translates = False
-
     def __init__(
         self,
         *,
@@ -68,24 +62,9 @@ class DualOneClassSVM(OutlierMixin, DualModel):
         """Find a region that holds most of the samples in X. `y` is ignored. Returns the model."""
         return super().fit(X, y, sample_weight)
 
-    def _targets(self, y: Any, weight: Array) -> tuple[Array, Array]:
-        return np.zeros(len(weight)), weight
-
-    def _machine(self, gram: Gram, data: TrainingSet, settings: Settings) -> Machine:
-        n, weight = len(gram), data.weight
-        total = self.nu * weight.sum()
-        # The support vectors are the outermost samples, so start with those where data is sparse.
-        sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
-        order, guess = np.argsort(gram.dot(sample, weight[sample])), np.zeros(n)
-        guess[order] = np.clip(total - (weight[order].cumsum() - weight[order]), 0, weight[order])
-        # Scores are in proportion to the weights and to the kernel: tol must not outgrow them.
-        scale = total * abs(gram.diagonal).mean()
-        problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=min(1.0, scale) or 1.0)
-        problem.floor = 1e-7 * total * scale  # the optimum is 0 if the data surrounds the origin
-        solution = solve(gram, problem, settings, guess)
-        # Free support vectors lie on the boundary: rounding must not make some of them outliers.
-        slack = min(1e-12 * scale, 1e-3 * settings.tol)
-        return Machine(solution.beta, 1.0, solution.offsets[0] + slack, solution)
+    def _formulation(self, training: Training) -> Formulation:
+        check("nu", self.nu, SHARE)
+        return partial(one_class, nu=self.nu, tol=self.tol)
 
     @property
     def offset_(self) -> Array:
@@ -93,7 +72,7 @@ class DualOneClassSVM(OutlierMixin, DualModel):
 
     def decision_function(self, X: Any) -> Array:
         """For each sample in X, a value that is positive for an inlier, negative for an outlier."""
-        return self._evaluate(X, lambda values: values[0])
+        return decision_values(*self._prepare(X))
 
     def score_samples(self, X: Any) -> Array:
         """The decision value of each sample in X, before `offset_` is taken off."""
@@ -101,4 +80,4 @@ class DualOneClassSVM(OutlierMixin, DualModel):
 
     def predict(self, X: Any) -> Array:
         """For each sample in X, 1 for an inlier and −1 for an outlier."""
-        return np.where(self.decision_function(X) >= 0, 1, -1)
+        return 2 * labels(*self._prepare(X)) - 1

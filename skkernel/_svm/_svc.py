@@ -1,19 +1,22 @@
-"""The two classifiers, each a formulation of the dual problem for two classes."""
+"""The two classifiers."""
 
 import math
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from skkernel._checks import BOOLEAN, Allowed, Interval
-from skkernel._data import Array, Data
-from skkernel._dual import Problem, Settings, Solution, UnboundedError, solve
-from skkernel._model._training import TrainingSet
-from skkernel._svm._base import Machine
-from skkernel._svm._classifier import DualClassifier, Pair
+from skkernel._checks import PENALTY, SHARE, check
+from skkernel._dual._machines import Formulation, c_svc, nu_svc
+from skkernel._model._classes import pairs
+from skkernel._svm._base import DualClassifier
 from skkernel._svm._docs import document
+from skkernel._svm._fitting import Training
+
+
+def soft_margin(C: float) -> Formulation:
+    check("C", C, PENALTY)
+    return partial(c_svc, C=C)
 
 
 @document
@@ -54,11 +57,6 @@ class DualSVC(DualClassifier):
     array([1])
     """
 
-    _allowed: ClassVar[dict[str, Allowed]] = DualClassifier._allowed | {
-        "C": Interval(0, ends="(]"),
-        "warm_start": BOOLEAN,
-    }
-
     def __init__(
         self,
         *,
@@ -84,34 +82,9 @@ class DualSVC(DualClassifier):
         self._keep(locals())
 
     C: float
-    warm_start: bool
 
-    def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
-        gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
-        bound = self.C * factor
-        reach = sign * np.multiply(bound, weight, where=weight > 0, out=np.zeros(len(sign)))
-        problem = Problem.between(-sign, reach)
-        try:
-            solution = solve(gram, problem, settings, guess)
-        except UnboundedError:
-            raise ValueError(
-                "The classes are not separable with this kernel, or only by a margin too thin for"
-                " float64, so there is no hard margin. Use a finite C, or a richer kernel."
-            ) from None
-        offset = solution.offsets[0]
-        return Machine(
-            solution.beta, bound, offset, solution, sign - solution.neg_gradient + offset
-        )
-
-    def _guesses(self, data: TrainingSet, previous: Self) -> Data | None:
-        if not (self.warm_start and previous.__sklearn_is_fitted__()):
-            return None
-        n = self.shape_fit_[0]
-        if previous.shape_fit_[0] != n or not np.array_equal(previous.classes_, self.classes_):
-            return None
-        ownership = np.ones(len(data.members)), data.members, data.starts
-        owners = sparse.csc_array(ownership, shape=(n, len(data.rows))).tocsr()
-        return previous._coefficients() @ owners[previous.support_]
+    def _formulation(self, training: Training) -> Formulation:
+        return soft_margin(self.C)
 
 
 @document
@@ -142,8 +115,6 @@ class DualNuSVC(DualClassifier):
     array(['a'], dtype='<U1')
     """
 
-    _allowed: ClassVar[dict[str, Allowed]] = DualClassifier._allowed | {"nu": Interval(0, 1, "(]")}
-
     def __init__(
         self,
         *,
@@ -169,10 +140,12 @@ class DualNuSVC(DualClassifier):
 
     nu: float
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
-        data = super()._prepare(X, y, sample_weight)
-        pairs = np.array(self._pairs())
-        totals, factors = np.bincount(data.y, data.weight)[pairs], self.class_weight_[pairs]
+    def _formulation(self, training: Training) -> Formulation:
+        check("nu", self.nu, SHARE)
+        data, classes = training.data, training.classes
+        assert classes is not None
+        both = pairs(len(classes.labels))
+        totals, factors = np.bincount(data.y, data.weight)[both], classes.factors[both]
         room = (totals * factors).min(axis=0) / factors.min(axis=0)
         largest = (2 * room / totals.sum(axis=0)).min()
         if self.nu > largest * (1 + 1e-12):
@@ -182,37 +155,4 @@ class DualNuSVC(DualClassifier):
                 f"nu={self.nu} is infeasible for classes of these sizes: the largest feasible nu is"
                 f" {shown:.6g}. Lower nu, or use class_weight='balanced'."
             )
-        return data
-
-    def _binary(self, pair: Pair, settings: Settings, guess: Array | Solution | None) -> Machine:
-        gram, sign, weight, factor = pair.gram, pair.sign, pair.weight, pair.factor
-        factor = factor / factor.min()  # class weights widen the box of the heavier class
-        totals = np.bincount(sign > 0, weight * factor)
-        wanted = self.nu * totals.mean()
-        reach, half = sign * weight * factor, min(wanted, totals.min())
-        problem = Problem.between(np.zeros(len(sign)), reach, sign > 0, (-half, half), unit=None)
-        try:
-            solution = solve(gram, problem, settings, guess)
-        except UnboundedError:
-            raise ValueError(
-                f"With nu={self.nu}, no margin is left: the classes overlap by more than that share"
-                " (or max_iter stopped the solver too soon). Raise nu, or use a richer kernel."
-            ) from None
-        # The solution is scaled so that the margin lies at ±1.
-        # Class weights may ask more of the lighter class than it has. All of it then violates the
-        # margin, so any wider margin is optimal too: widen it, away from the heavier class.
-        unit, heavy = solution.unit * wanted / half, totals.argmax()
-        offset = solution.offsets[heavy] / unit + 2 * heavy - 1
-        scaled = replace(
-            solution,
-            violation=solution.violation * half / wanted,
-            objective=solution.objective / unit**2,
-            squared_norm=solution.squared_norm / unit**2,
-        )
-        return Machine(
-            solution.beta / unit,
-            factor / unit,
-            offset,
-            scaled,
-            offset - solution.neg_gradient / unit,
-        )
+        return partial(nu_svc, nu=self.nu)

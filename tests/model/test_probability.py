@@ -25,7 +25,7 @@ def fit(X, y, weight=None, machine=DualSVC, random_state=0, **arguments):
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("machine", CLASSIFIERS)
-def test_predict_is_the_likeliest_class(machine, classes):
+def test_probabilities_change_no_prediction(machine, classes):
     X, y = clouds(160, 8)
     y, Z = np.array(list("dcba"))[np.minimum(y, classes - 1)], clouds(300, seed=1)[0]
     model = fit(X, y, machine=machine, class_weight="balanced")
@@ -34,9 +34,9 @@ def test_predict_is_the_likeliest_class(machine, classes):
     assert p.min() > 0
     assert_allclose(p.sum(axis=1), 1)
     assert_allclose(model.predict_log_proba(Z), np.log(p))
-    assert_array_equal(model.predict(Z), model.classes_[p.argmax(axis=1)])
     plain = machine(class_weight="balanced").fit(X, y)
     assert_allclose(model.decision_function(Z), plain.decision_function(Z), atol=1e-9)
+    assert_array_equal(model.predict(Z), plain.predict(Z))
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -101,7 +101,7 @@ def test_a_seed_gives_the_same_result_in_any_thread():
 def test_tiny_classes_favour_the_right_one(machine, sizes):
     y = np.arange(len(sizes)).repeat(sizes)
     X = 0.1 * clouds(len(y))[0] + 5 * np.eye(3)[y]
-    assert_array_equal(fit(X, y, machine=machine).predict(X), y)
+    assert_array_equal(fit(X, y, machine=machine).predict_proba(X).argmax(axis=1), y)
 
 
 def test_sample_weights_move_the_prior_and_class_weights_do_not():

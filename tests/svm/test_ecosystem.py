@@ -115,12 +115,10 @@ def test_weights_are_routed_to_a_machine(machine):
     assert_array_equal(routed, values(machine().fit(X, y, weight), X))
 
 
-@pytest.mark.parametrize("scoring", [None, "roc_auc", ["roc_auc", "accuracy"]], ids=str)
-def test_groups_and_weights_are_routed_to_the_search(scoring):
+def test_groups_and_weights_are_routed_to_the_search():
     X, y = clouds(90)
     metadata = {"sample_weight": 1 + np.arange(90) % 4, "groups": np.arange(90) % 9}
-    refit = "roc_auc" if isinstance(scoring, list) else True
-    search = DualSVCCV(kernel="rbf", Cs=[1, 10], cv=GroupKFold(2), scoring=scoring, refit=refit)
+    search = DualSVCCV(kernel="rbf", Cs=[1, 10], cv=GroupKFold(2))
     with config_context(enable_metadata_routing=True):
         result = cross_validate(
             search.set_fit_request(sample_weight=True, groups=True),

@@ -1,0 +1,192 @@
+"""The five machines. Each states its dual as a `Problem`, and decodes the solution.
+
+All take a Gram matrix and, for each sample, a target `y`, a `weight` and its class's `factor`.
+
+    machine      p         β lies between 0 and   Σ β
+    c_svc        −y        y C                    0
+    nu_svc       0         y                      ±nu n / 2 for the classes y = ±1
+    epsilon_svr  s ε − y   s C                    0              (two variables, s = ±1, a sample)
+    nu_svr       −y        s C                    ±C nu n / 2 for the sides s = ±1
+    one_class    0         1                      nu n
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual._certificate import certify
+from skkernel._dual._problem import Problem, Solution
+from skkernel._gram import Gram, Repeated
+
+# Samples behind the density estimate that picks the one-class machine's first support vectors.
+DENSITY_SAMPLES = 256
+# A target is an outlier if it is this many times as far from the median as the typical one.
+OUTLYING = 100
+
+
+@dataclass(slots=True)
+class Machine:
+    """One decision function, f(x) = Σ beta[i] K(x[i], x) + offset, and its certificate."""
+
+    beta: Array
+    offset: float
+    bound: float
+    """The largest |beta| for a weight and a factor of 1."""
+    solution: Solution
+    values: Array | None = None
+    """A classifier's f at each sample, to float32's precision."""
+    strictness: float = 1.0
+    """How many times smaller than usual the relative gap should be."""
+
+
+@dataclass(slots=True)
+class Dual:
+    """A problem on a Gram matrix, and the way back from its solution."""
+
+    gram: Gram
+    problem: Problem
+    decode: Callable[[Solution], Machine]
+    unbounded: str = "The dual problem has no solution that float64 can hold. Scale the data."
+    """What it means to the user if the problem has no minimum."""
+    guess: Array | None = None
+
+
+Formulation = Callable[[Gram, Array, Array, Array], Dual]
+"""One of the functions below, with its own parameters bound."""
+
+
+def c_svc(gram: Gram, y: Array, weight: Array, factor: Array, *, C: float) -> Dual:
+    reach = y * np.multiply(C * factor, weight, where=weight > 0, out=np.zeros(len(y)))
+
+    def decode(solution: Solution) -> Machine:
+        offset = solution.offsets[0]
+        return Machine(solution.beta, offset, C, solution, y - solution.neg_gradient + offset)
+
+    unbounded = (
+        "The classes are not separable with this kernel, or only by a margin too thin for float64,"
+        " so there is no hard margin. Use a finite C, or a richer kernel."
+    )
+    return Dual(gram, Problem.between(-y, reach), decode, unbounded)
+
+
+def nu_svc(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float) -> Dual:
+    lightest = factor.min()
+    box = weight * (factor / lightest)  # class weights widen the box of the heavier class
+    totals = np.bincount(y > 0, box)
+    wanted = nu * totals.mean()
+    half = min(wanted, totals.min())
+
+    def decode(solution: Solution) -> Machine:
+        # The solution is scaled so that the margin lies at ±1.
+        # Class weights may ask more of the lighter class than it has. All of it then violates the
+        # margin, so any wider margin is optimal too: widen it, away from the heavier class.
+        unit, heavy = solution.unit * wanted / half, totals.argmax()
+        offset = solution.offsets[heavy] / unit + 2 * heavy - 1
+        scaled = replace(
+            solution,
+            violation=solution.violation * half / wanted,
+            objective=solution.objective / unit**2,
+            squared_norm=solution.squared_norm / unit**2,
+        )
+        values = offset - solution.neg_gradient / unit
+        return Machine(solution.beta / unit, offset, 1 / (lightest * unit), scaled, values)
+
+    problem = Problem.between(np.zeros(len(y)), y * box, y > 0, (-half, half), unit=None)
+    unbounded = (
+        f"With nu={nu}, no margin is left: the classes overlap by more than that share"
+        " (or max_iter stopped the solver too soon). Raise nu, or use a richer kernel."
+    )
+    return Dual(gram, problem, decode, unbounded)
+
+
+def epsilon_svr(
+    gram: Gram, y: Array, weight: Array, factor: Array, *, C: float, epsilon: float
+) -> Dual:
+    return _regression(gram, y, weight, C, epsilon, None)
+
+
+def nu_svr(gram: Gram, y: Array, weight: Array, factor: Array, *, C: float, nu: float) -> Dual:
+    return _regression(gram, y, weight, C, 0.0, nu)
+
+
+def _regression(
+    gram: Gram, y: Array, weight: Array, C: float, epsilon: float, nu: float | None
+) -> Dual:
+    """The tube has the half-width epsilon, or else leaves out the share nu of the samples."""
+    n, tail = len(y), 0.5 if nu is None else nu / 2
+    low, level, high = _quantiles(y, weight, [tail, 0.5, 1 - tail])
+    y, low, high = y - level, low - level - 2 * epsilon, high - level + 2 * epsilon
+    typical = max(_quantiles(abs(y), weight, [0.5])[0], -low, high)
+    outlier = abs(y) > max(OUTLYING * typical, 1)
+    # tol is in the targets' units, unless they are so small that it would ask for nothing,
+    # or so large that it would ask for more digits than there are.
+    spread = float(np.cov(y[~outlier], aweights=weight[~outlier], ddof=0)) ** 0.5
+    unit = max(min(1.0, 2 * spread), 1e-7 * spread) or 1.0
+
+    side = np.repeat([1.0, -1.0], n)
+    reach = side * C * np.tile(weight, 2)
+    true = Problem.between(side * epsilon - np.tile(y, 2), reach, unit=unit)
+    if nu is not None:
+        half = nu * C * weight.sum() / 2
+        true = Problem.between(true.p, reach, side > 0, (-half, half), unit)
+    if not y.any():  # the optimum is 0, and no measure for the gap
+        true.floor = true.upper.sum()
+    # f varies by at most 2 C Σ weight max K(x, x), so a target that is farther than that from `low`
+    # and `high` ends on its bound. Drawing it in changes no solution, and spares the digits.
+    span = OUTLYING * typical + 1 + 4 * C * float(weight.sum()) * (gram.sizes[1] or 1)
+    problem = replace(true, p=side * epsilon - np.tile(y.clip(low - span, high + span), 2))
+
+    def decode(raw: Solution) -> Machine:
+        beta, solved = raw.beta[:n] + raw.beta[n:], raw
+        if nu is None:  # the model holds the net coefficients, so certify those
+            net = np.concatenate([np.maximum(beta, 0), np.minimum(beta, 0)])
+            solved = certify(problem, net, raw.neg_gradient, raw)
+        gradient = solved.neg_gradient + (problem.p - true.p)
+        solution = certify(true, solved.beta, gradient, raw, solved.offsets)
+        solution.squared_norm = solved.squared_norm
+        solution.violation = max(solution.violation, raw.violation)
+        # The outliers' loss must not hide the gap of the other samples.
+        excess = solved.neg_gradient - solved.offsets[problem.group]
+        rest = solved.objective - (solved.beta * excess)[np.tile(outlier, 2)].sum()
+        strictness = abs(solution.objective / rest) if rest else 1.0
+        return Machine(beta, solved.offsets.mean() + level, C, solution, None, strictness)
+
+    unbounded = (
+        f"No function of this kernel comes within epsilon={epsilon} of every target, or none that"
+        " float64 can hold. Use a finite C, a larger epsilon or a richer kernel."
+    )
+    return Dual(Repeated(gram, np.tile(np.arange(n), 2)), problem, decode, unbounded)
+
+
+def _quantiles(values: Array, weight: Array, shares: list[float]) -> Array:
+    order = np.argsort(values)
+    below = weight[order].cumsum()
+    return values[order[np.searchsorted(below, np.multiply(shares, below[-1]))]]
+
+
+def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, tol: float) -> Dual:
+    n, total = len(gram), nu * weight.sum()
+    # The support vectors are the outermost samples, so start with those where data is sparse.
+    sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
+    order, guess = np.argsort(gram.dot(sample, weight[sample])), np.zeros(n)
+    guess[order] = np.clip(total - (weight[order].cumsum() - weight[order]), 0, weight[order])
+    # Gradients are in proportion to the weights and to the kernel: tol must not outgrow them.
+    scale = total * abs(gram.diagonal).mean()
+    unit = min(1.0, scale) or 1.0
+    problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=unit)
+    problem.floor = 1e-7 * total * scale  # the optimum is 0 if the data surrounds the origin
+
+    def decode(raw: Solution) -> Machine:
+        # f = offset − neg_gradient. If it is negative only where β is on its upper bound, then
+        # at most nu of the weight is rejected. The slack covers the rounding of a prediction.
+        offset = raw.neg_gradient[raw.beta < weight].max(initial=-math.inf)
+        offset = max(offset, raw.offsets[0])
+        offset += max(1e-4 * tol * min(unit, abs(offset)), min(1e-12, tol / 100) * scale)
+        solution = certify(problem, raw.beta, raw.neg_gradient, raw, np.array([offset]))
+        solution.violation = raw.violation
+        return Machine(raw.beta, offset, 1.0, solution)
+
+    return Dual(gram, problem, decode, guess=guess)

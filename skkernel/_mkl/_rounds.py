@@ -1,0 +1,138 @@
+"""Multiple kernel learning: fits and Newton steps on the kernels' weights, in turn."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual import Settings
+from skkernel._dual._machines import Formulation
+from skkernel._gram import Gram, Mixture, mix
+from skkernel._mkl._newton import Round, norm
+from skkernel._model._solving import Machines, Subproblems, solve_machines, succeeded
+
+# Samples on which each kernel is tested, and the share of its largest value put down to rounding.
+PROBE, ROUNDING = 200, 1e-5
+# The most free variables that inform a machine's curvature. More save rounds, at a cubic cost.
+FREE = 1500
+# Added to their diagonal, relative to it, since they need not be independent.
+RIDGE = 1e-8
+# The machines' tol is this share of the gap, but no less than the second share of the model's tol.
+INNER, TIGHTEST = 0.02, 1e-3
+# The damping's start and limits. At 1, a step is as cautious as the multiplicative update.
+DAMPING, LEAST_DAMPING, MOST_DAMPING = 0.1, 1e-6, 1e6
+# Its factor after each kind of step.
+AFTER_WORSE, AFTER_OVERSHOOT, AFTER_SUCCESS = 8, 3, 1 / 4
+# A hard margin may need every kernel, so there a weight keeps at least this share in each round.
+HARD_SHARE = 0.01
+# Rounds without a lower objective or a better certificate after which to give up.
+PATIENCE = 15
+
+
+class IndefiniteError(Exception):
+    """The kernel whose number is the argument is not positive semidefinite."""
+
+
+def centred(K: Array) -> Array:
+    """K, changed in place to what it is for coefficients that sum to zero."""
+    K -= K.mean(axis=0)
+    K -= K.mean(axis=1)[:, None]
+    return K
+
+
+@dataclass
+class Learner:
+    """The Gram matrix of each kernel, and the machines to fit on their weighted sum."""
+
+    parts: list[Gram]
+    p: float
+    problems: Subproblems
+    formulation: Formulation
+    settings: Settings
+
+    def minimise(
+        self, max_rounds: int, hard: bool, report: Callable[[float], None]
+    ) -> tuple[Round, int]:
+        """The round with the best certificate, and the number of rounds.
+
+        Steps start from the `current` round, but the machines from the `last`, good or bad.
+        """
+        self._probe()
+        tol, count = self.settings.tol, len(self.parts)
+        best = current = last = self._round(np.full(count, count ** (-1 / self.p)), tol, None)
+        hessian, damping, idle, rounds = None, DAMPING, 0, 1
+        while best.shortfall(tol) > 1 and rounds < max_rounds and idle < PATIENCE:
+            report(best.shortfall(tol) * tol)
+            if hessian is None:
+                hessian = self._hessian(current)
+            weights = current.step(hessian, damping)
+            if hard:
+                weights = np.maximum(weights, HARD_SHARE * current.weights)
+                weights /= norm(weights, self.p)
+            # Without progress, the gradient may be too rough: solve more exactly.
+            inner_tol = min(max(INNER * best.gap / 2**idle, TIGHTEST * tol), tol)
+            last, rounds = self._round(weights, inner_tol, last.machines.beta), rounds + 1
+
+            step, worse = weights - current.weights, last.lower > current.upper
+            overshot = last.gradient() @ step > -0.5 * (current.gradient() @ step)
+            damping *= AFTER_WORSE if worse else AFTER_OVERSHOOT if overshot else AFTER_SUCCESS
+            damping = min(max(damping, LEAST_DAMPING), MOST_DAMPING)
+            lower = last.upper < (1 - tol) * current.lower
+            idle = 0 if lower or last.shortfall(tol) < 0.9 * best.shortfall(tol) else idle + 1
+            best = min(best, last, key=lambda option: option.shortfall(tol))
+            if not worse:
+                current, hessian = last, None
+        return best, rounds
+
+    def solve(
+        self, weights: Array, problems: Subproblems, tol: float, guess: Array | None
+    ) -> Machines:
+        gram, settings = mix(self.parts, weights), replace(self.settings, tol=tol)
+        return succeeded(*solve_machines(gram, problems, [self.formulation], settings, guess))
+
+    def _probe(self) -> None:
+        n = len(self.parts[0])
+        for m, part in enumerate(self.parts):
+            K = part.block(np.arange(0, n, math.ceil(n / PROBE)))
+            ridge = (ROUNDING * abs(K).max() or 1) * np.eye(len(K))
+            try:
+                np.linalg.cholesky(centred(K) + ridge)
+            except np.linalg.LinAlgError:
+                raise IndefiniteError(m) from None
+
+    def _round(self, weights: Array, tol: float, guess: Array | None) -> Round:
+        parts, problems, products = self.parts, self.problems, []
+        machines = self.solve(weights, replace(problems, folds=None), tol, guess)
+        machines.shortfalls *= tol / self.settings.tol  # judged by the model's tol, not the round's
+        norms, noise = np.zeros((2, len(parts)))
+        for first, end in pairwise(problems.starts):
+            used = first + machines.beta[first:end].nonzero()[0]
+            support, beta = problems.samples[used], machines.beta[used]
+            values = [part.dot(support, beta, support) if len(used) else beta for part in parts]
+            products.append((used, np.array(values)))
+            norms += products[-1][1] @ beta
+            noise += [ROUNDING * abs(part.diagonal[support]) @ beta**2 for part in parts]
+        if (negative := norms < -noise).any():
+            raise IndefiniteError(int(negative.argmax()))
+        return Round(self.p, weights, machines, products, np.maximum(norms, 0))
+
+    def _hessian(self, at: Round) -> Array:
+        """J's Hessian VᵀK⁻¹V on the free variables, where V has the columns Kₘβ."""
+        hessian, gram = np.zeros((len(self.parts),) * 2), Mixture(self.parts, at.weights)
+        most = max(2, min(FREE, math.isqrt(int(self.settings.memory / 48))))
+        factor, weight = self.problems.factor, self.problems.weight
+        for bound, (used, products) in zip(at.machines.bounds, at.products, strict=True):
+            support = self.problems.samples[used]
+            free = abs(at.machines.beta[used]) < bound * factor[support] * weight[support]
+            index = free.nonzero()[0]
+            index = index[np.linspace(0, len(index) - 1, min(len(index), most)).astype(int)]
+            if len(index) > 1:
+                K, V = gram.block(support[index]), products[:, index].T
+                ridge = RIDGE * abs(K.diagonal()).mean() or 1
+                centred(K).flat[:: len(K) + 1] += ridge
+                V -= V.mean(axis=0)
+                hessian += V.T @ np.linalg.solve(K, V)
+        return hessian

@@ -1,0 +1,128 @@
+"""Classes, one against one: their labels and weights, their pairs, and the pairs' votes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+
+from skkernel._checks import NON_NEGATIVE, check, warn
+from skkernel._data import Array, Data
+
+# That is two million pairs, each with a machine of its own.
+MAX_CLASSES = 2000
+
+
+@dataclass
+class Classes:
+    """The labels that have weight, and the factor on each one's samples."""
+
+    labels: Array
+    factors: Array
+
+
+def encode(y: Array, weight: Array, class_weight: Any) -> tuple[Classes, Array, Array]:
+    """The classes, each sample's position among them, and its weight: 0 if its class has none."""
+    if y.dtype.kind not in "biu":
+        check_classification_targets(y)
+    labels, codes = np.unique(y, return_inverse=True)
+    totals = np.bincount(codes, weight)
+    if (count := np.count_nonzero(totals)) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {count:,} classes, and the limit is {MAX_CLASSES:,}, since each pair of them"
+            " needs a machine. If y holds measurements, use DualSVR."
+        )
+    factors = _factors(class_weight, labels)
+    kept = totals * factors > 0
+    if kept.sum() < 2:
+        raise ValueError(
+            "The number of classes has to be greater than one; got"
+            f" {kept.sum()} class with a weight above zero."
+        )
+    balanced = totals.sum() / (kept.sum() * totals[kept])
+    classes = Classes(labels[kept], balanced if isinstance(class_weight, str) else factors[kept])
+    return classes, (kept.cumsum() - 1)[codes], weight * kept[codes]
+
+
+def _factors(given: Any, classes: Array) -> Array:
+    if not isinstance(given, Mapping):
+        check("class_weight, unless it is a dict,", given, ("balanced", None))
+        return np.ones(len(classes))
+    labels = classes.tolist()
+    for label, weight in given.items():
+        check(f"class_weight[{label!r}]", weight, NON_NEGATIVE)
+    # A class may be missing from a fold. With another class left unweighted, it may be a slip.
+    unknown = [label for label in given if label not in labels]
+    if unknown and len(given) - len(unknown) < len(labels):
+        message = f"class_weight names {unknown}, which is not among the classes {labels}."
+        if isinstance(unknown[0], str) != isinstance(labels[0], str):
+            raise ValueError(message)
+        warn(message)
+    return np.array([given.get(label, 1) for label in labels], float)
+
+
+def pairs(k: int) -> Array:
+    """Two rows: the class that each machine's positive values stand for, and the other one."""
+    return np.array([[1], [0]] if k == 2 else np.triu_indices(k, 1))
+
+
+def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
+    """The samples of every pair end to end, where each pair's begin, and their signs."""
+    if k == 2:
+        return np.arange(len(y)), np.array([0, len(y)]), 2.0 * y - 1
+    counts, runs = np.bincount(y), pairs(k).T.ravel()  # a run is one class in one pair
+    lengths = counts[runs]
+    ends = lengths.cumsum()
+    places = np.arange(ends[-1]) + (counts.cumsum()[runs] - ends).repeat(lengths)
+    signs = np.tile([1.0, -1.0], len(runs) // 2).repeat(lengths)
+    return np.argsort(y, kind="stable")[places], np.append(0, ends[1::2]), signs
+
+
+def ballot(k: int) -> Data:
+    """A matrix (classes, pairs): 1 where the class is the positive one, −1 where the negative."""
+    count = k * (k - 1) // 2
+    places = pairs(k).ravel(), np.tile(np.arange(count), 2)
+    matrix = sparse.csr_array((np.repeat([1.0, -1.0], count), places))
+    return matrix.toarray() if k <= 32 else matrix
+
+
+def votes(ballot: Data, wins: Array) -> Array:
+    """Each class's votes, (samples, classes), from whether each pair's positive class wins."""
+    # Class c is the negative one in c pairs, and gets their votes unless it loses them.
+    return (ballot @ wins.astype(float)).T + np.arange(ballot.shape[0])
+
+
+def one_vs_rest(ballot: Data, values: Array) -> Array:
+    """The votes, plus less than a third for the sum of each class's decision values."""
+    confidence = (ballot @ values).T
+    return votes(ballot, values >= 0) + confidence / (3 * (abs(confidence) + 1))
+
+
+# SVC's layout of dual_coef_: support vectors are sorted by class, and one of class c has a row for
+# each other class, in order.
+
+
+def to_layout(machine: Array, rows: Array, values: Array, y: Array, k: int) -> tuple[Array, ...]:
+    """`support_`, `n_support_` and `dual_coef_` from each coefficient's machine, row and class."""
+    label = np.full(rows.max(initial=0) + 1, k)
+    label[rows] = y
+    support = (label < k).nonzero()[0]
+    support = support[np.argsort(label[support], kind="stable")]
+    column = np.empty(len(label), int)
+    column[support] = np.arange(len(support))
+    other = pairs(k).sum(axis=0)[machine] - y
+    table = np.zeros((k - 1, len(support)))
+    table[other - (other > y), column[rows]] = values
+    return support, np.bincount(label[support], minlength=k), table
+
+
+def from_layout(table: Array, n_support: Array) -> Data:
+    """`dual_coef_` as a CSR matrix with a row for each pair."""
+    k, (column, row) = len(n_support), table.T.nonzero()
+    own = np.arange(k).repeat(n_support)[column]
+    low, high = np.minimum(own, row), np.maximum(own, row + 1)
+    pair = low * (2 * k - low - 3) // 2 + high - 1
+    shape = k * (k - 1) // 2, table.shape[1]
+    return sparse.csr_array((table[row, column], (pair, column)), shape=shape)

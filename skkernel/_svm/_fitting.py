@@ -1,0 +1,172 @@
+"""From an estimator's arguments to what is solved, and from the machines to its attributes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, OutlierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+
+from skkernel._checks import BOOLEAN, POSITIVE, Allowed, Interval, check, check_jobs, warn
+from skkernel._data import Array
+from skkernel._dual import Settings
+from skkernel._gram import Gram, Workers
+from skkernel._model import _classes, _kernel, _probability
+from skkernel._model._classes import Classes
+from skkernel._model._input import support_vectors, training_input
+from skkernel._model._solving import Machines, Subproblems
+from skkernel._model._training import TrainingSet, as_targets, as_weights
+
+# Up to this many rows and machines, "auto" starts with cvxopt: exact, and nothing to compile.
+SMALL_ROWS, SMALL_MACHINES = 200, 10
+
+ALLOWED: dict[str, Allowed] = {
+    "tol": POSITIVE,
+    "cache_size": POSITIVE,
+    "shrinking": BOOLEAN,
+    "max_iter": Interval(-1, ends="[)", integer=True),
+    "verbose": Interval(0, ends="[)"),
+    "solver": ("auto", "cvxopt", "smo"),
+    "probability": (*BOOLEAN, "deprecated"),  # SVC's own default, which means False
+    "decision_function_shape": ("ovr", "ovo"),
+    "break_ties": BOOLEAN,
+    "warm_start": BOOLEAN,
+}
+
+
+@dataclass
+class Training:
+    """All that a fit has decided before it solves."""
+
+    data: TrainingSet
+    classes: Classes | None
+    kernel: _kernel.Saved
+    origin: Array | None
+    problems: Subproblems
+    settings: Settings
+
+
+def check_arguments(model: Any) -> None:
+    """Check the arguments that estimators share. Each checks those of its formulation."""
+    for name, allowed in ALLOWED.items():
+        if hasattr(model, name):
+            check(name, getattr(model, name), allowed)
+    check_jobs(getattr(model, "n_jobs", None))
+    _kernel.check_arguments(model)
+
+
+def wants_probability(model: Any) -> bool:
+    return bool(model.probability) and model.probability != "deprecated"
+
+
+def read_training_set(
+    model: Any, kernel: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[TrainingSet, Classes | None]:
+    """Validate the data, and record its features on the model."""
+    X = training_input(model, kernel, X)
+    n, classes = X.shape[0], None
+    if _kernel.is_precomputed(kernel) and X.shape[1] != n:
+        raise ValueError(f"A precomputed Gram matrix must be a square matrix; got {X.shape}.")
+    weight = as_weights(sample_weight, n)
+    y = np.zeros(n) if isinstance(model, OutlierMixin) else as_targets(model, y, n)
+    if isinstance(model, ClassifierMixin):
+        classes, y, weight = _classes.encode(y, weight, model.class_weight)
+    else:
+        y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
+    return TrainingSet.of(X, y, weight, kernel), classes
+
+
+def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
+    kernel, n = _kernel.resolve(model, data), len(data.rows)
+    # The origin of feature space is free to move if the coefficients sum to zero.
+    fixed = isinstance(model, OutlierMixin)
+    origin = None if fixed else _kernel.origin_of(_kernel.restore(kernel), data.X)
+    if classes is None:
+        problems = Subproblems(np.arange(n), np.array([0, n]), data.y, data.weight, np.ones(n))
+    else:
+        variables = _classes.pair_variables(data.y, len(classes.labels))
+        problems = Subproblems(*variables, data.weight, classes.factors[data.y])
+        random = check_random_state(model.random_state)
+        if wants_probability(model):
+            problems.folds = _probability.assign_folds(data.y, random)
+    settings = Settings(
+        solver=model.solver,
+        tol=model.tol,
+        max_iter=math.inf if model.max_iter == -1 else model.max_iter,
+        memory=model.cache_size * 2**20,
+        shrinking=model.shrinking,
+        prefer_qp=len(data.members) <= SMALL_ROWS and len(problems) <= SMALL_MACHINES,
+    )
+    return Training(data, classes, kernel, origin, problems, settings)
+
+
+def training_gram(training: Training, workers: Workers, C: float) -> Gram:
+    """The Gram matrix of the distinct samples, accurate enough for coefficients up to C."""
+    kernel, data = _kernel.restore(training.kernel), training.data
+    if not _kernel.is_precomputed(kernel):
+        return _kernel.gram_of(kernel, data.distinct, training.origin, workers, C)
+    gram = _kernel.stored(data.X, workers)
+    return gram if len(data.rows) == len(gram) else gram.subset(data.rows)
+
+
+def fitted_attributes(training: Training, machines: Machines) -> dict[str, Any]:
+    """What a model holds of its machines, by name."""
+    data, classes, problems = training.data, training.classes, training.problems
+    kept = machines.beta.nonzero()[0]
+    samples, machine = problems.samples[kept], problems.starts.searchsorted(kept, "right") - 1
+    bound = machines.bounds[machine] * problems.factor[samples]
+    entry, rows, values = data.share_out(samples, machines.beta[kept], bound)
+    if classes is None:
+        order = np.argsort(rows)
+        support, counts, coef = rows[order], np.array([len(rows)]), values[order][None]
+        attributes: dict[str, Any] = {"n_iter_": int(machines.iterations[0])}
+    else:
+        y, k = data.y[samples[entry]], len(classes.labels)
+        support, counts, coef = _classes.to_layout(machine[entry], rows, values, y, k)
+        attributes = {
+            "classes_": classes.labels,
+            "class_weight_": classes.factors,
+            "n_iter_": machines.iterations.astype(np.int32),
+        }
+    if problems.folds is not None:
+        attributes["_sigmoids_"] = _probability.fit_sigmoids(
+            machines.held_out, problems.y > 0, problems.weight[problems.samples], problems.starts
+        )
+    with np.errstate(divide="ignore"):
+        margins = np.maximum(machines.squared_norms, 0) ** -0.5
+    return attributes | {
+        "_kernel_": training.kernel,
+        "_origin_": training.origin,
+        "_offsets_": machines.offsets,
+        "shape_fit_": data.X.shape,
+        "support_": support.astype(np.int32),
+        "n_support_": counts.astype(np.int32),
+        "support_vectors_": support_vectors(training.kernel, data.X, support),
+        "dual_coef_": type(data.X)(coef) if sparse.issparse(data.X) else coef,
+        "dual_objective_": machines.objectives,
+        "duality_gap_": machines.gaps,
+        "kkt_violation_": machines.violations,
+        "margin_": margins,
+        "solver_": machines.solvers.astype(str),
+        "fit_status_": int(machines.shortfalls.max() > 1),
+    }
+
+
+def warn_unless_converged(model: Any, machines: Machines) -> None:
+    worst = machines.shortfalls.argmax()
+    if machines.shortfalls[worst] > 1:
+        cause = (
+            f"The solver terminated early (max_iter={model.max_iter}). Raise max_iter."
+            if 0 <= model.max_iter <= machines.iterations[worst]
+            else "The likely cause is float64's precision, which a large C, a very small tol or"
+            " large kernel values exhaust. Scale the data, or lower C or the degree."
+        )
+        warn(
+            f"{type(model).__name__} did not converge: the KKT violation is"
+            f" {machines.violations[worst]:.3g} (tol={model.tol:g}) and the relative duality gap"
+            f" is {machines.gaps[worst]:.3g}. {cause}",
+            ConvergenceWarning,
+        )
