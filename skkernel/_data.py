@@ -33,8 +33,9 @@ def as_numbers(X: Any) -> Data:
         # check_array alone takes as long as a whole prediction for one row.
         if np.isfinite(X).all():
             return X
-    X = unmasked(as_passed(X))
-    return check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
+    return check_array(
+        unmasked(as_passed(X)), accept_sparse="csr", dtype=np.float64, input_name="X"
+    )
 
 
 def as_samples(X: Any) -> Data:
@@ -113,9 +114,11 @@ def as_array(values: Any) -> Array:
 
 
 def unmasked(X: Any) -> Any:
-    """X with NaN, or None where that cannot be held, for each masked entry."""
+    """X with NaN, or None where that cannot be held, for each masked entry or Arrow null."""
     if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X)):
         return [unmasked(row)[()] if np.ma.isMaskedArray(row) else row for row in X]
+    if nw.dependencies.is_pyarrow_table(X):
+        return np.column_stack([as_array(column) for column in X.columns])
     if not isinstance(X, np.ma.MaskedArray):
         return X
     if not np.ma.is_masked(X):

@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from skkernel._data import Array, Data, as_numbers, as_samples, is_frame, take
+from skkernel._data import Array, Data, as_numbers, as_samples, is_frame, is_listed, take, unmasked
+from skkernel._model._plain import frame_from_plain, frame_to_plain
+from skkernel._pairwise._table import as_cells, position_of
+from skkernel.kernels._reading import EVERYTHING, Reading, is_function, readers, reading
 from skkernel.kernels._tree import takes_vectors
 
 
@@ -21,35 +26,102 @@ def reads_vectors(kernel: Any) -> bool:
 def as_input(kernel: Any, X: object) -> Data:
     """X in the form that the kernel reads."""
     if is_precomputed(kernel):
-        return check_array(X, dtype=np.float64, input_name="X")
-    return as_numbers(X) if reads_vectors(kernel) else as_samples(X)
+        return check_array(unmasked(X), dtype=np.float64, input_name="X")
+    if reads_vectors(kernel):
+        return as_numbers(X)
+    samples = as_samples(X)
+    # To a function, a list in a list is one sample. To our kernels it is a row of a table.
+    if is_listed(samples) and not any(map(is_function, readers(kernel))):
+        return as_cells(samples)
+    return samples
+
+
+def columns_read(kernel: Any, X: Data) -> Reading:
+    """What the kernel needs of samples that `as_input` has returned."""
+    if callable(kernel) and not takes_vectors(kernel):
+        if is_frame(X):
+            return reading(kernel, nw.from_native(X).columns)
+        if X.ndim == 2:
+            return reading(kernel, range(X.shape[1]))
+    return EVERYTHING
 
 
 def training_input(estimator: Any, kernel: Any, X: Any) -> Data:
-    """X as the kernel reads it. Records its features on the estimator."""
+    """X as the kernel reads it. Records its features on an estimator that has none."""
     samples = as_input(kernel, X)
-    if is_frame(X) or samples.ndim > 1:
-        validate_data(estimator, X if is_frame(X) else samples, skip_check_array=True)
+    if is_frame(X):
+        validate_data(estimator, X, skip_check_array=True)
+    elif samples.ndim > 1:
+        estimator.n_features_in_ = samples.shape[1]
     return samples
 
 
 def prediction_input(estimator: Any, kernel: Any, X: Any) -> Data:
     """X as the fitted kernel reads it, checked against the estimator's features."""
-    # A plain sequence of samples, such as strings, has no features to compare.
-    has_features = hasattr(estimator, "n_features_in_")
+    width = getattr(estimator, "n_features_in_", None)  # strings, for one, have no features
     if is_frame(X):
-        if has_features:
+        if (matched := _matched(estimator, kernel, X)) is not None:
+            return matched
+        if width:
             validate_data(estimator, X, reset=False, skip_check_array=True)
         return as_input(kernel, X)
     # An array of numbers is converted and checked later, batch by batch.
     numbers = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
     lazy = numbers and len(estimator.support_) and reads_vectors(kernel)
     samples = X if lazy else as_input(kernel, X)
-    if has_features and samples.ndim > 1:
-        validate_data(estimator, samples, reset=False, skip_check_array=True)
+    given = samples.shape[1] if samples.ndim > 1 else 1
+    named = samples.ndim > 1 and hasattr(estimator, "feature_names_in_")
+    if width and (named or given != width):
+        # Functions may compare series of any lengths. But NumPy would stretch a length of 1.
+        functions = callable(kernel) and all(map(is_function, readers(kernel)))
+        if named or not (functions and (is_listed(samples) or min(given, width) > 1)):
+            table = samples if samples.ndim > 1 else samples[:, None]
+            validate_data(estimator, table, reset=False, skip_check_array=True)
     return samples
 
 
+def _matched(estimator: Any, kernel: Any, X: Data) -> Data | None:
+    """The frame X with the columns that the kernel needs, if their names can tell which."""
+    if not (hasattr(estimator, "feature_names_in_") and is_frame(estimator.support_vectors_)):
+        return None
+    names, given = (nw.from_native(frame).columns for frame in (estimator.support_vectors_, X))
+    read, chosen, _ = reading(kernel, names)
+    if read is None or (chosen is None and not set(given) < set(names)):
+        return None
+    if set(given) >= set(names):
+        return as_samples(X)
+    kept = [given[position_of(names[position], given)] for position in sorted(read)]
+    return _blanked(as_samples(X), names, kept)
+
+
 def support_vectors(kernel: Any, X: Data, support: Array) -> Data:
-    """What a model with this fitted kernel keeps of the training samples X."""
-    return np.empty((0, 0)) if is_precomputed(kernel) else take(X, support)
+    """What a model with this fitted kernel keeps of the training samples X.
+
+    Columns that it does not read are left out, or made blank where positions must not move.
+    """
+    if is_precomputed(kernel):
+        return np.empty((0, 0))
+    read, chosen, labels = columns_read(kernel, X)
+    if is_frame(X):
+        if read is not None:
+            names = nw.from_native(X).columns
+            kept = [names[position] for position in sorted(read)]
+            X = _blanked(X, [names[p] for p in sorted(chosen)] if chosen else names, kept)
+        # Rows that are merely taken from a frame share its categories and its buffers of text.
+        vectors = take(X, support)
+        return vectors if labels else frame_from_plain(**frame_to_plain(vectors, labels=False))
+    vectors = X[support]
+    if read is not None and sparse.issparse(X):
+        vectors.data[~np.isin(vectors.indices, list(read), kind="sort")] = 0
+        vectors.eliminate_zeros()
+    elif read is not None:
+        vectors[:, ~np.isin(np.arange(X.shape[1]), list(read))] = np.zeros((), X.dtype)
+    return vectors
+
+
+def _blanked(X: Data, names: list[Any], kept: list[Any]) -> Data:
+    """A frame with these columns: those of X that are kept, and NaN in the others."""
+    frame, blank = nw.from_native(X, eager_only=True), set(names) - set(kept)
+    frame = frame.with_columns(*(nw.lit(np.nan).alias(name) for name in blank))
+    places = {name: position for position, name in enumerate(frame.columns)}
+    return frame[:, [places[name] for name in names]].to_native()

@@ -1,24 +1,32 @@
 """A validated training set, and the variables of the dual problem that its rows become."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 
-from skkernel._data import Array, Data, take
-from skkernel._model._input import reads_vectors
+from skkernel._data import Array, Data, as_array, take, unmasked
+from skkernel._model._copies import first_copies
+from skkernel._model._input import columns_read
+from skkernel._pairwise._table import has_missing
+from skkernel.kernels._reading import Reading
 
 
-def as_targets(estimator: object, y: object, n: int, warn: bool = True) -> Array:
+def _unpacked(values: Any) -> Any:
+    return as_array(values) if hasattr(values, "__array__") else unmasked(values)
+
+
+def as_targets(estimator: object, y: Any, n: int, warn: bool = True) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
-        y = column_or_1d(y, warn=warn)
+        y = column_or_1d(_unpacked(y), warn=warn)
+        if y.dtype.kind != "f" and has_missing(y):
+            raise ValueError("Input y contains NaN or other missing values. Drop those rows.")
         assert_all_finite(y, input_name="y")
-    assert isinstance(y, np.ndarray)
     if len(y) != n:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(y)}.")
     return y
@@ -29,7 +37,9 @@ def as_weights(sample_weight: object, n: int) -> Array:
         sample_weight = np.full(n, 1.0 if sample_weight is None else sample_weight, float)
         if 0 < sample_weight[0] < np.inf:
             return sample_weight
-    weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    weight = check_array(
+        _unpacked(sample_weight), ensure_2d=False, dtype=float, input_name="sample_weight"
+    )
     if weight.shape != (n,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n} rows.")
     if weight.min() < 0:
@@ -45,13 +55,16 @@ class TrainingSet:
 
     Attributes
     ----------
-    X, row_weight : for each of the caller's rows.
+    X, row_y, row_weight : for each of the caller's rows.
+    reading : the columns by which rows were judged equal.
     rows, y, weight : for each variable, its first row, its target and its rows' total weight.
     members, starts : all rows in use, by variable, and where each variable's begin.
     """
 
     X: Data
+    row_y: Array
     row_weight: Array
+    reading: Reading
     rows: Array
     y: Array
     weight: Array
@@ -60,26 +73,24 @@ class TrainingSet:
 
     @classmethod
     def of(cls, X: Data, y: Array, weight: Array, kernel: object) -> "TrainingSet":
-        used = weight.nonzero()[0]
-        first = _first_equal(X, y, used) if reads_vectors(kernel) else used
+        used, reading = weight.nonzero()[0], columns_read(kernel, X)
+        given, first = (X, y, weight, reading), first_copies(kernel, X, reading, y, used)
         if first is used:
-            return cls(X, weight, used, y[used], weight[used], used, np.arange(len(used) + 1))
+            return cls(*given, used, y[used], weight[used], used, np.arange(len(used) + 1))
         members = np.sort(first * len(y) + used) % len(y)
         rows = used[first == used]
         starts = np.concatenate([[0], np.bincount(first)[rows].cumsum()])
-        return cls(
-            X, weight, rows, y[rows], np.bincount(first, weight[used])[rows], members, starts
-        )
+        return cls(*given, rows, y[rows], np.bincount(first, weight[used])[rows], members, starts)
+
+    def read_by(self, kernel: object) -> "TrainingSet":
+        """The same rows, for a kernel that may read other columns."""
+        same = columns_read(kernel, self.X) == self.reading
+        return self if same else self.of(self.X, self.row_y, self.row_weight, kernel)
 
     @property
     def distinct(self) -> Data:
         """The sample of each variable."""
         return self.X if len(self.rows) == self.X.shape[0] else take(self.X, self.rows)
-
-    @cached_property
-    def by_class(self) -> list[Array]:
-        """The variables of each class, for targets that are class numbers."""
-        return np.split(np.argsort(self.y, kind="stable"), np.bincount(self.y).cumsum()[:-1])
 
     def variance(self) -> float:
         """The weighted variance of all entries of X."""
@@ -91,6 +102,13 @@ class TrainingSet:
             values = np.where(shares > 0, X.data, 0)
             mean, zeros = shares @ values, share @ (width - np.diff(X.indptr))
             return float(shares @ (values - mean) ** 2 + zeros * mean**2)
+        # einsum raises no warning if a row without weight overflows.
+        mean, square = (
+            float(np.einsum("i,i", share, sums))
+            for sums in (np.einsum("ij->i", X), np.einsum("ij,ij->i", X, X))
+        )
+        if 1.01 * mean * mean < square < np.inf:  # the difference loses at most two digits
+            return square - mean * mean
         step, anchor, sums = 2**17 // width + 1, X[self.rows[0], 0], np.zeros(2)
         for first in range(0, n, step):
             kept = share[first : first + step]
@@ -130,25 +148,3 @@ def _running_sum(values: Array, place: Array) -> Array:
         sums += np.where(place > reach, np.roll(sums, reach), 0)
         reach *= 2
     return sums
-
-
-def _first_equal(X: Data, y: Array, used: Array) -> Array:
-    """For each used row, the first that equals it; `used` itself if all differ."""
-    probe = np.cos(np.arange(X.shape[1]) ** 1.5 + 0.5)
-    # Unlike a matrix product, einsum rounds every row alike.
-    projection = X @ probe if sparse.issparse(X) else np.einsum("ij,j->i", X, probe)
-    key = (projection * (1 + 1e-3 * np.cos(y)) + y)[used]
-    order = np.argsort(key)
-    key, order = key[order], used[order]
-    tied = (key[1:] == key[:-1]).nonzero()[0]
-    if not len(tied):
-        return used
-    repeat, step = np.zeros(len(used), bool), int(2**18 * X.shape[0] / max(X.size, 1)) + 1
-    for part in np.split(tied, range(step, len(tied), step)):
-        a, b = order[part], order[part + 1]
-        differ = (X[a] != X[b]) @ np.ones(X.shape[1], bool)
-        repeat[part + 1] = ~differ & (y[a] == y[b])
-    starts = (~repeat).nonzero()[0]
-    first = np.empty(len(y), int)
-    first[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(used)))
-    return first[used]

@@ -1,7 +1,7 @@
 """The columns of frames, arrays and lists of rows, read alike; and what makes a category."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -31,18 +31,6 @@ class Table:
             raise ValueError(f"X must have one or two dimensions; it has shape {X.shape}.")
         self.names: Any = self.X.columns if self.is_frame else range(self.X.shape[1])
 
-    def position(self, column: str | int) -> int:
-        width = len(self.names)
-        if not isinstance(column, str):
-            if not -width <= column < width:
-                raise ValueError(f"X has no column at position {column}; it has {width} columns.")
-            return column % width
-        if not self.is_frame:
-            raise ValueError(f"X must be a frame to choose the column {column!r} by name.")
-        if column not in self.names:
-            raise ValueError(f"X has no column {column!r}; it has {self.names}.")
-        return self.names.index(column)
-
     def column(self, position: int) -> Array:
         if sparse.issparse(self.X):
             raise ValueError("Strings and categories cannot be read from a sparse matrix.")
@@ -53,7 +41,7 @@ class Table:
     def complete(self, position: int) -> Array:
         """A column in which no value may be missing."""
         values = self.column(position)
-        if _has_missing(values):
+        if has_missing(values):
             name = self.names[position]
             raise ValueError(f"Column {name!r} has missing values. Fill them in or drop the rows.")
         return values
@@ -98,6 +86,20 @@ class Table:
         return self.X[:, positions].to_native() if self.is_frame else self.X[:, positions]
 
 
+def position_of(column: str | int, names: Sequence[Any]) -> int:
+    """Where a column is among a frame's names, or in an array's range of positions."""
+    width = len(names)
+    if not isinstance(column, str):
+        if not -width <= column < width:
+            raise ValueError(f"X has no column at position {column}; it has {width} columns.")
+        return column % width
+    if isinstance(names, range):
+        raise ValueError(f"X must be a frame to choose the column {column!r} by name.")
+    if column not in names:
+        raise ValueError(f"X has no column {column!r}; it has {names}.")
+    return names.index(column)
+
+
 def as_cells(X: Data) -> Data:
     """A list of rows as a matrix of objects. Other samples stay as they are."""
     if not is_listed(X):
@@ -109,7 +111,7 @@ def as_cells(X: Data) -> Data:
     return np.fromiter((cell for row in X for cell in row), object).reshape(len(X), -1)
 
 
-def _has_missing(values: Array) -> bool:
+def has_missing(values: Array) -> bool:
     if values.dtype.kind in "fmM":
         return bool(np.isnan(values).any())
     if values.dtype.kind not in "OT" or set(map(type, values)) <= {str, int, bool}:

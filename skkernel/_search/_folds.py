@@ -184,7 +184,7 @@ class Path:
             if whole is None:
                 gram = _fitting.training_gram(training, workers, self.largest)
             else:
-                gram = whole.subset(fold.train[fold.data.rows])
+                gram = whole.subset(fold.train[training.data.rows])
             path = [self.formulations[c] for c in order]
             results = solve_machines(gram, training.problems, path, settings)
             self.solved = dict(zip(order, results, strict=True))
@@ -215,7 +215,7 @@ class Path:
         if whole is None:
             return self.search.samples(rows, fold.train)
         assert whole.source.matrix is not None
-        distinct = whole.index[fold.train[fold.data.rows]]
+        distinct = whole.index[fold.train[self.training.data.rows]]
         return gather(whole.source.matrix, distinct, whole.index[rows]).T
 
     def _model(self, C: float, machines: Machines) -> Any:

@@ -80,7 +80,9 @@ def read_training_set(
 
 
 def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
-    kernel, n = _kernel.resolve(model, data), len(data.rows)
+    kernel = _kernel.resolve(model, data)
+    data = data.read_by(kernel)
+    n = len(data.rows)
     # The origin of feature space is free to move if the coefficients sum to zero.
     fixed = isinstance(model, OutlierMixin)
     origin = None if fixed else _kernel.origin_of(_kernel.restore(kernel), data.X)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, take
+from skkernel._model._input import support_vectors
 
 
 def duels(model: Any, X: Any) -> Array:
@@ -31,7 +32,7 @@ def was_trained_on(model: Any, X: Any, y: Array) -> bool:
         return False
     if not (isinstance(vectors, np.ndarray) and vectors.dtype == float and vectors.size):
         return True
-    given = np.asarray(X, float)[model.support_]
+    given = support_vectors(getattr(model, "kernel_", "rbf"), np.asarray(X, float), model.support_)
     return np.allclose(given, vectors, atol=1e-6 * np.ptp(vectors))
 
 

@@ -8,10 +8,13 @@ import numpy as np
 from skkernel._data import Data, as_samples
 from skkernel._pairwise._categories import Agreement
 from skkernel._pairwise._formula import Scope, Term
-from skkernel._pairwise._table import Table
+from skkernel._pairwise._table import Table, position_of
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._composite import Composite, check_part
-from skkernel.kernels._tree import takes_vectors
+from skkernel.kernels._strings import Mismatch, Spectrum, Subsequence
+from skkernel.kernels._tree import takes_vectors, walk
+
+STRING_KERNELS = Spectrum, Mismatch, Subsequence
 
 
 def _check_columns(label: str, columns: Any) -> None:
@@ -29,10 +32,26 @@ def _check_columns(label: str, columns: Any) -> None:
         )
 
 
+def list_columns(columns: Any, width: int) -> list[Any]:
+    """A choice among this many columns, as a list of names and positions."""
+    if isinstance(columns, str | Integral):
+        columns = [columns]
+    elif isinstance(columns, slice):
+        columns = range(width)[columns]
+    elif all(isinstance(c, bool | np.bool_) for c in columns):
+        if len(columns) != width:
+            raise ValueError(f"The mask has {len(columns)} entries for {width} columns.")
+        columns = np.flatnonzero(columns)
+    if not len(columns):
+        raise ValueError("The mask or slice of Columns chooses no column of X.")
+    return [str(c) if isinstance(c, str) else int(c) for c in columns]
+
+
 class Columns(Composite):
     """A kernel that sees only some columns of X.
 
-    A missing value in one of them is an error that names the column.
+    A fitted model keeps no other columns. For a kernel on numbers or strings, a missing value is
+    an error that names the column.
 
     Parameters
     ----------
@@ -80,18 +99,7 @@ class Columns(Composite):
                 names = [n for n in table.names if not isinstance(n, str)]
                 if all(not isinstance(c, bool | np.bool_) and c in names for c in columns):
                     columns = [table.names.index(c) for c in columns]
-        if isinstance(columns, str | Integral):
-            columns = [columns]
-        if isinstance(columns, slice) or all(isinstance(c, bool | np.bool_) for c in columns):
-            positions = np.arange(len(Table(X).names))
-            if not isinstance(columns, slice) and len(columns) != len(positions):
-                raise ValueError(
-                    f"The mask has {len(columns)} entries for {len(positions)} columns."
-                )
-            columns = positions[columns if isinstance(columns, slice) else np.array(columns)]
-            if not len(columns):
-                raise ValueError(f"{self!r} chooses no column of X.")
-        return [str(c) if isinstance(c, str) else int(c) for c in columns]
+        return list_columns(columns, len(Table(X).names))
 
     def _form(self) -> str:
         """What the kernel is given. As in ColumnTransformer, a bare name gives one dimension."""
@@ -101,7 +109,9 @@ class Columns(Composite):
 
     def _select(self, chosen: list[Any], X: Data) -> Data:
         table, form = Table(X), self._form()
-        positions = [table.position(column) for column in chosen]
+        positions = [position_of(column, table.names) for column in chosen]
+        if len(positions) == 1 and any(isinstance(n, STRING_KERNELS) for n in walk(self.kernel)):
+            table.complete(*positions)  # only here can the error name the column
         if form == "column":
             return table.column(*positions)
         return table.numbers(positions) if form == "numbers" else table.samples(positions)
@@ -116,8 +126,8 @@ class Hamming(BaseKernel):
     """The share of the columns in which two rows have the same category.
 
     That is one minus SciPy's Hamming distance. Categories may be strings, numbers or a
-    categorical type. They are compared as text, so 1, 1.0 and "1" are the same one. A category
-    that was not in the training data is allowed, and matches none that was.
+    categorical type. 1, 1.0 and "1" are the same one, and all missing values together are one
+    more. A category that was not in the training data is allowed, and matches none that was.
 
     Examples
     --------

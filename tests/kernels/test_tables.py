@@ -89,6 +89,8 @@ def test_terms_on_the_same_columns_share_a_statistic():
 def test_a_missing_value_names_its_column(kernel, X):
     with pytest.raises(ValueError, match="'gap' has missing"):
         Columns(kernel, ["gap"])(X)
+    with pytest.raises(ValueError, match="'gap' has missing"):
+        Columns(kernel, "gap")(X)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
 """Containers, dtypes, feature names, strings and tables."""
 
+import pickle
+from collections import deque
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -11,7 +15,16 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from skkernel import DualSVC, DualSVCCV, DualSVR
-from skkernel.kernels import Columns, Gaussian, Laplacian, Normalized, Spectrum
+from skkernel.kernels import (
+    Columns,
+    Gaussian,
+    Hamming,
+    Laplacian,
+    Normalized,
+    Spectrum,
+    WeightedSum,
+    check_kernel,
+)
 from tests.common import (
     MACHINES,
     bell,
@@ -24,6 +37,7 @@ from tests.common import (
     values,
     words,
 )
+from tests.kernels.test_tables import CATEGORIES
 
 
 def counts(n=40):
@@ -75,6 +89,8 @@ CONTAINERS = {
     "pandas nullable": lambda X: pd.DataFrame(X, columns=NAMES).convert_dtypes(),
     "pandas numbered": lambda X: pd.DataFrame(X, columns=[5, 0, 1]),
     "polars": lambda X: pl.DataFrame(X, schema=NAMES),
+    "pyarrow": lambda X: pa.table(list(X.T), NAMES),
+    "nothing masked": np.ma.array,
 }
 
 
@@ -125,6 +141,9 @@ def test_memory_mapped_input(machine, kernel, tmp_path):
         list,
         pd.Series,
         pl.Series,
+        pa.array,
+        lambda y: pa.chunked_array([y[:7], y[7:]]).dictionary_encode(),
+        np.ma.array,
         pd.Categorical,
         lambda y: pd.Series(y, index=np.arange(len(y))[::-1]).convert_dtypes(),
         lambda y: y.astype(object) if y.dtype.kind == "U" else y,
@@ -139,7 +158,7 @@ def test_containers_of_labels_and_weights(container, names):
     assert got.tolist() == wanted.tolist()
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 @pytest.mark.parametrize(
     "kernel", ["rbf", "linear", Gaussian(), RBF(), bell, Columns(Gaussian(), [0, 1])], ids=str
 )
@@ -150,11 +169,11 @@ def test_feature_names_are_checked(kernel, frame):
         model.fit(named, y)
         assert (model.feature_names_in_.tolist(), model.n_features_in_) == (NAMES, 3)
         with pytest.raises(ValueError, match="same order"):
-            model.predict(named[["b", "a", "c"]])
+            model.predict(frame({name: named[name] for name in "bac"}))
         with pytest.warns(UserWarning, match="does not have valid feature names"):
             assert_array_equal(model.predict(X), model.predict(named))
         assert not hasattr(model.fit(X, y), "feature_names_in_")
-        for narrow in X[:, :1], X[:, :2]:
+        for narrow in [X[:, :1]] if kernel is bell else [X[:, :1], X[:, :2]]:  # a series may vary
             with pytest.raises(ValueError, match="expecting 3 features"):
                 model.predict(narrow)
 
@@ -175,7 +194,16 @@ def test_a_callable_on_one_column_checks_its_width():
         model.predict(X)
 
 
-TEXTS = [list, tuple, np.array, pd.Series, pl.Series, lambda s: pd.DataFrame({"dna": s})]
+TEXTS = [
+    list,
+    tuple,
+    np.array,
+    pd.Series,
+    pl.Series,
+    pa.array,
+    deque,
+    lambda s: pd.DataFrame({"dna": s}),
+]
 
 
 @pytest.mark.filterwarnings("error")
@@ -200,7 +228,7 @@ def test_strings_may_change_container_between_fit_and_predict():
             assert_allclose(model.decision_function(second(X)), wanted)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 @pytest.mark.parametrize("machine", MACHINES)
 def test_mixed_frames_equal_their_precomputed_kernel(machine, frame):
     (columns, y), kernel = table(), table_kernel()
@@ -208,7 +236,9 @@ def test_mixed_frames_equal_their_precomputed_kernel(machine, frame):
     wanted = values(exact(machine, kernel="precomputed").fit(kernel(X), y), kernel(Z, X))
     model = exact(machine, kernel=kernel).fit(X, y)
     assert_allclose(values(model, Z), wanted, atol=1e-6)
-    assert list(model.support_vectors_["note"]) == [columns["note"][i] for i in model.support_]
+    assert np.array(model.support_vectors_["note"]).tolist() == [
+        columns["note"][i] for i in model.support_
+    ]
 
 
 @pytest.mark.parametrize("kind", [set, list, dict.fromkeys])
@@ -247,3 +277,143 @@ def test_white_noise_counts_as_zero():
     X, y = clouds()
     wanted = DualSVC(kernel=RBF()).fit(X, y).decision_function(X)
     assert_allclose(DualSVC(kernel=RBF() + WhiteKernel()).fit(X, y).decision_function(X), wanted)
+
+
+class Bag(tuple):
+    pass
+
+
+ROWS = np.random.default_rng(0).integers(0, 4, (20, 3))
+RAGGED = [row[: 1 + i % 3] for i, row in enumerate(ROWS.tolist())]
+SAMPLES = {
+    **{dtype: ROWS.astype(dtype) for dtype in ("?", "u1", "i4", "f4", "c8", "U1", "M8[D]", "O")},
+    "missing": np.where(ROWS, ROWS, np.nan),
+    "images": ROWS.reshape(20, 3, 1).astype("u1"),
+    "tokens": ROWS.astype(str).tolist(),
+    "gaps": [[cell or None for cell in row] for row in ROWS.tolist()],
+    "ragged lists": RAGGED,
+    "ragged tuples": [tuple(row) for row in RAGGED],
+    "ragged arrays": [np.array(row, "i2") for row in RAGGED],
+    "sequences": [Bag(row) for row in ROWS.tolist()],
+    "strings": [str(row) for row in RAGGED],
+}
+
+
+@pytest.mark.parametrize("case", SAMPLES)
+def test_a_function_gets_the_samples_as_they_were_passed(case):
+    given, y = SAMPLES[case], np.arange(20) % 2
+    known = {(type(sample), repr(sample)): ROWS[i] for i, sample in enumerate(given)}
+
+    def kernel(A, B):
+        assert type(A) is type(B) is type(given)
+        return bell(*(np.array([known[type(s), repr(s)] for s in side]) for side in (A, B)))
+
+    K = kernel(given, given)
+    wanted = exact(DualSVC, kernel="precomputed").fit(K, y).decision_function(K)
+    for wrapped in kernel, Normalized(kernel), WeightedSum([("only", kernel)]):
+        assert check_kernel(wrapped, given)
+        model = exact(DualSVC, kernel=wrapped).fit(given, y)
+        model.support_vectors_ = pickle.loads(pickle.dumps(model.support_vectors_))
+        assert_allclose(model.decision_function(given), wanted, atol=1e-6)
+        for i in range(3):
+            assert_allclose(model.decision_function(given[i : i + 1]), wanted[i], atol=1e-6)
+            assert_allclose(Normalized(wrapped)(given, given[i : i + 1])[:, 0], K[i])
+
+
+def test_a_function_compares_series_of_other_lengths():
+    def kernel(A, B):
+        return bell(*(np.array([[np.mean(s), np.max(s)] for s in side]) for side in (A, B)))
+
+    (X, y), Z = clouds(), np.arange(10.0).reshape(2, 5) / 9
+    reference = exact(DualSVC, kernel="precomputed").fit(kernel(X, X), y)
+    for given in X, X.tolist():
+        model = exact(DualSVC, kernel=kernel).fit(given, y)
+        for new in Z, Z.tolist(), [[1.0], [0.5, 2.0]]:
+            wanted = reference.decision_function(kernel(new, X))
+            assert_allclose(model.decision_function(new), wanted, atol=1e-6)
+
+
+def test_rows_of_numbers_reach_a_function_as_an_array():
+    X, y = clouds()
+    model = DualSVC(kernel=lambda A, B: A[:, :2] @ B[:, :2].T)
+    wanted = model.fit(X, y).decision_function(X)
+    assert_array_equal(model.fit(X.tolist(), y).decision_function(X.tolist()), wanted)
+
+
+@pytest.mark.parametrize("kind", CATEGORIES)
+def test_categories_survive_saving(kind):
+    for X in CATEGORIES[kind]:
+        model = DualSVR(kernel=Hamming(), C=99, epsilon=0, tol=1e-8).fit(X, [1, 2, 4])
+        loaded = pickle.loads(pickle.dumps(model))
+        assert_allclose(loaded.predict(X), [1, 2, 4], atol=1e-5, err_msg=repr(X))
+
+
+def nothing(A, B):
+    return np.zeros((len(A), len(B)))
+
+
+def typed_frames():
+    times = pd.date_range("2020-01-01", periods=4, tz="Asia/Tokyo")
+    columns = {
+        "big": pd.array([2**63 + 1, None, 1, 2], "UInt64"),
+        "small": np.arange(4, dtype="u1"),
+        "real": np.float32([0.1, np.nan, 1, 2]),
+        "flag": pd.array([True, None, False, True]),
+        "text": pd.array(["a", None, "b", "c"], "string"),
+        "when": times,
+        "lists": [["a"], [], ["b", "c"], ["d"]],
+    }
+    plain = pd.DataFrame(columns)
+    grades = pd.Categorical(["b", None, "a", "b"], ["c", "b", "a"], ordered=True)
+    rich = plain.assign(grade=grades, bin=pd.cut([1, 2, 3, 4], 2), any=[None, np.nan, 1, "1"])
+    enum = pl.Series(["b", None, "a", "b"], dtype=pl.Enum(["c", "b", "a"]))
+    return [
+        rich.set_index(times),
+        rich.set_index(["small", "text"]),
+        pl.from_pandas(plain).with_columns(grade=enum),
+        pa.table(pl.from_pandas(plain.drop(columns=["text", "lists"]))),
+    ]
+
+
+@pytest.mark.parametrize("X", typed_frames())
+def test_a_function_sees_the_same_frame_after_saving(X):
+    model = DualSVC(kernel=nothing).fit(X, [0, 1, 0, 1])
+    before, after = model.support_vectors_, pickle.loads(pickle.dumps(model)).support_vectors_
+    assert len(before) == 4
+    if isinstance(X, pd.DataFrame):
+        pd.testing.assert_frame_equal(after, X.iloc[model.support_], check_freq=False)
+    else:
+        assert after.schema == X.schema
+        assert after.equals(before)
+
+
+@pytest.mark.parametrize("dtype", [float, int, object])
+def test_a_masked_entry_is_missing(dtype):
+    (X, y), hide = counts(), lambda values: np.ma.array(values, dtype, mask=values == values.max())
+    fitted = DualSVR().fit(X, y)
+    for attempt in (
+        lambda: DualSVR().fit(hide(X), y),
+        lambda: DualSVR().fit(list(hide(X)), y),
+        lambda: DualSVR(kernel=Columns(Gaussian(), [0, 1, 2])).fit(hide(X), y),
+        lambda: DualSVR(kernel="precomputed").fit(hide(X @ X.T), y),
+        lambda: DualSVR().fit(X, hide(y)),
+        lambda: DualSVC().fit(X, hide(y)),
+        lambda: DualSVCCV().fit(X, hide(y)),
+        lambda: DualSVC().fit(X, y, hide(y + 1)),
+        lambda: fitted.predict(hide(X)),
+        lambda: Gaussian()(hide(X)),
+    ):
+        with pytest.raises(ValueError, match=r"NaN|missing"):
+            attempt()
+    model = DualSVR(kernel=lambda A, B: inner(*(np.nan_to_num(M.astype(float)) for M in (A, B))))
+    wanted = model.fit(hide(X).filled(0), y).predict(hide(X).filled(0))
+    assert_allclose(model.fit(hide(X), y).predict(hide(X)), wanted)
+
+
+@pytest.mark.parametrize("y", [["a", "b", None, "b"], [0, 1, None, 1]])
+@pytest.mark.parametrize(
+    "container", [list, pl.Series, pd.array, lambda y: pa.chunked_array([y]).dictionary_encode()]
+)
+def test_a_missing_label_is_refused(container, y):
+    with pytest.raises(ValueError, match="y contains NaN"):
+        DualSVC().fit(np.eye(4), container(y))

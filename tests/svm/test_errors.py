@@ -152,9 +152,9 @@ def test_wrong_strings_and_tables():
     columns, y = table()
     X = pd.DataFrame(columns)
     model = DualSVC(kernel=table_kernel()).fit(X, y)
-    X.loc[3, "city"] = None
+    X.loc[3, "note"] = None
     for call in model.predict, lambda X: model.fit(X, y):
-        with pytest.raises(ValueError, match="'city' has missing values"):
+        with pytest.raises(ValueError, match="'note' has missing values"):
             call(X)
     for empty in X[:0], []:
         with pytest.raises(ValueError, match="one or more samples"):
