@@ -11,7 +11,7 @@ All take a Gram matrix and, for each sample, a target `y`, a `weight` and its cl
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +25,8 @@ from skkernel._gram import Gram, Repeated
 DENSITY_SAMPLES = 256
 # A target is an outlier if it is this many times as far from the median as the typical one.
 OUTLYING = 100
+# The boxes that are tried in turn for C = inf, in units of the largest target over K(x, x).
+BOXES = 1e3, 1e6, 1e9
 
 
 @dataclass(slots=True)
@@ -52,6 +54,8 @@ class Dual:
     unbounded: str = "The dual problem has no solution that float64 can hold. Scale the data."
     """What it means to the user if the problem has no minimum."""
     guess: Array | None = None
+    fallbacks: Sequence[Problem] = ()
+    """Problems to solve in turn, for as long as the decoded machine violates its conditions."""
 
 
 Formulation = Callable[[Gram, Array, Array, Array], Dual]
@@ -138,6 +142,10 @@ def _regression(
     # and `high` ends on its bound. Drawing it in changes no solution, and spares the digits.
     span = OUTLYING * typical + 1 + 4 * C * float(weight.sum()) * (gram.sizes[1] or 1)
     problem = replace(true, p=side * epsilon - np.tile(y.clip(low - span, high + span), 2))
+    # A sample's two variables can grow together at almost no cost, and lose their difference to
+    # rounding. So without bounds, first try the narrowest box that might hold the solution.
+    ends = [box * (abs(y).max() or 1) / (gram.sizes[0] or 1) for box in BOXES if math.isinf(C)]
+    first, *others = [*(Problem.between(true.p, side * end, unit=unit) for end in ends), problem]
 
     def decode(raw: Solution) -> Machine:
         beta, solved = raw.beta[:n] + raw.beta[n:], raw
@@ -158,7 +166,7 @@ def _regression(
         f"No function of this kernel comes within epsilon={epsilon} of every target, or none that"
         " float64 can hold. Use a finite C, a larger epsilon or a richer kernel."
     )
-    return Dual(Repeated(gram, np.tile(np.arange(n), 2)), problem, decode, unbounded)
+    return Dual(Repeated(gram, np.tile(np.arange(n), 2)), first, decode, unbounded, None, others)
 
 
 def _quantiles(values: Array, weight: Array, shares: list[float]) -> Array:
@@ -177,14 +185,17 @@ def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, 
     scale = total * abs(gram.diagonal).mean()
     unit = min(1.0, scale) or 1.0
     problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=unit)
-    problem.floor = 1e-7 * total * scale  # the optimum is 0 if the data surrounds the origin
+    # Predictions round differently from gradients, by up to this share of the scale.
+    rounding = min(max(1e-8 * tol, 1e-14), 1e-12)
+    # The optimum is 0 if the data surrounds the origin.
+    problem.floor = max(1e-7, rounding / tol) * total * scale
 
     def decode(raw: Solution) -> Machine:
         # f = offset − neg_gradient. If it is negative only where β is on its upper bound, then
-        # at most nu of the weight is rejected. The slack covers the rounding of a prediction.
+        # at most nu of the weight is rejected. A little more keeps the boundary inside.
         offset = raw.neg_gradient[raw.beta < weight].max(initial=-math.inf)
         offset = max(offset, raw.offsets[0])
-        offset += max(1e-4 * tol * min(unit, abs(offset)), min(1e-12, tol / 100) * scale)
+        offset += max(1e-4 * tol * min(unit, abs(offset)), rounding * scale)
         solution = certify(problem, raw.beta, raw.neg_gradient, raw, np.array([offset]))
         solution.violation = raw.violation
         return Machine(raw.beta, offset, 1.0, solution)

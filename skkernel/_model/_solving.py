@@ -150,22 +150,24 @@ def solve_machine(
     dual: Dual, settings: Settings, guess: Array | Solution | None, working: Gram | None
 ) -> Machine:
     """Solve a dual and decode it, until the machine's own gap is small enough."""
-    allowed, iterations = GAP_PER_TOL * settings.tol, 0
-    guess = dual.guess if guess is None else guess
-    for _ in range(1 + RETRIES):
+    problem, *fallbacks = dual.problem, *dual.fallbacks
+    guess, own, iterations = dual.guess if guess is None else guess, settings, 0
+    for _ in range(1 + len(fallbacks) + RETRIES):
         try:
-            guess = solution = solve(dual.gram, dual.problem, settings, guess, working)
+            guess = solution = solve(dual.gram, problem, own, guess, working)
         except UnboundedError:
             raise ValueError(dual.unbounded) from None
-        spent, iterations = solution.iterations, iterations + solution.iterations
-        solution.iterations = iterations
-        machine = dual.decode(solution)
-        excess = machine.solution.gap * machine.strictness / allowed
-        if excess <= 1 or settings.skip_certificate or solution.shortfall(settings) > 1:
+        solution.iterations = iterations = iterations + solution.iterations
+        machine, tol = dual.decode(solution), own.tol
+        excess = machine.solution.gap * machine.strictness / (GAP_PER_TOL * settings.tol)
+        if fallbacks and machine.solution.violation > tol and iterations < settings.max_iter:
+            problem = fallbacks.pop(0)
+        elif excess > 1 and not own.skip_certificate and solution.shortfall(own) <= 1:
+            # The gap falls in proportion to the violation.
+            tol = max(solution.violation / (2 * excess), tol / 1000)
+        else:
             break
-        # The gap falls in proportion to the violation.
-        tol = max(solution.violation / (2 * excess), settings.tol / 1000)
-        settings = replace(settings, tol=tol, max_iter=settings.max_iter - spent)
+        own = replace(own, tol=tol, max_iter=settings.max_iter - iterations)
     return machine
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from skkernel._model._classes import Classes
 from skkernel._model._input import support_vectors, training_input
 from skkernel._model._solving import Machines, Subproblems
 from skkernel._model._training import TrainingSet, as_targets, as_weights
+from skkernel._runtime._progress import silent
 
 # Up to this many rows and machines, "auto" starts with cvxopt: exact, and nothing to compile.
 SMALL_ROWS, SMALL_MACHINES = 200, 10
@@ -101,6 +103,7 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
         memory=model.cache_size * 2**20,
         shrinking=model.shrinking,
         prefer_qp=len(data.members) <= SMALL_ROWS and len(problems) <= SMALL_MACHINES,
+        report=partial(silent, 0),  # unlike a lambda, this can be sent to any worker
     )
     return Training(data, classes, kernel, origin, problems, settings)
 
