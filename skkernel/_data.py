@@ -1,5 +1,6 @@
 """Rows of data in the containers that users bring: arrays, sparse matrices, lists and frames."""
 
+import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral
@@ -51,7 +52,7 @@ def as_samples(X: Any) -> Data:
     else:
         samples = _from_list(unmasked([X[i] for i in range(len(X))]))
     if samples.ndim == 0 or len(samples) == 0:
-        raise ValueError(f"X must be a sequence of one or more samples; got {X!r}.")
+        raise ValueError(f"X must be a sequence of one or more samples; got {reprlib.repr(X)}.")
     return samples
 
 
@@ -85,15 +86,16 @@ def conformed(X: Data, reference: Data) -> Data:
 
     Alone, a batch can be taken for something else: one list of numbers looks like a matrix.
     """
-    if not (isinstance(X, np.ndarray) and isinstance(reference, np.ndarray)):
+    if reference is None or is_frame(X) or is_frame(reference):
         return X
-    if is_listed(reference) and not is_listed(X):
+    if is_listed(reference) and not is_listed(X) and not sparse.issparse(X):
         kind = type(reference[0])
         rows = map(kind, X.tolist()) if X.ndim > 1 and kind in (list, tuple) else X
         return np.fromiter(rows, LISTED, len(X))
     if is_listed(X) and not is_listed(reference) and reference.dtype == object:
         return np.array(X.tolist(), object) if reference.ndim > 1 else np.fromiter(X, object)
-    narrow = reference.dtype == np.float64 and X.dtype.kind in "biuf" and X.itemsize < 8
+    # Narrow types would overflow where float64 did not. int64 stays, since it may hold indices.
+    narrow = reference.dtype == np.float64 and X.dtype.kind in "biuf" and X.dtype != np.int64
     return X.astype(np.float64) if narrow else X
 
 
@@ -103,8 +105,12 @@ def as_array(values: Any) -> Array:
         return np.asarray(unmasked(values))
     series = nw.from_native(values, series_only=True, pass_through=True)
     wrapped = isinstance(series, nw.Series)
-    if wrapped and series.dtype == nw.Categorical and series.null_count():
-        return np.fromiter(series.to_list(), object)  # Arrow would fill the gaps with a category
+    # NumPy has no Int128, and Arrow would fill the gaps among categories with one of them.
+    if wrapped and (
+        series.dtype in (nw.Int128, nw.UInt128)
+        or (series.dtype == nw.Categorical and series.null_count())
+    ):
+        return np.fromiter(series.to_list(), object)
     array = series.to_numpy() if wrapped else np.asarray(values)
     if array.ndim != 1 or not _is_large(array).any():
         return array
@@ -121,8 +127,10 @@ def unmasked(X: Any) -> Any:
         return np.column_stack([as_array(column) for column in X.columns])
     if not isinstance(X, np.ma.MaskedArray):
         return X
-    if not np.ma.is_masked(X):
+    if not np.frombuffer(X.mask.tobytes(), bool).any():  # records have a mask for each field
         return X.data
+    if X.dtype.names:
+        return np.fromiter(X.tolist(), object)
     kind = X.dtype.kind
     if kind in "mM":
         return np.where(X.mask, np.array("NaT", X.dtype), X.data)

@@ -100,7 +100,7 @@ def _first_gram_rows(K: Array, y: Array, used: Array) -> Array:
     norms = np.sqrt(abs(K.diagonal()))
     key = K @ (_probe(np.arange(len(K))) / np.where(norms > 0, norms, 1))
 
-    def equal(a: Array, b: Array) -> Array:
+    def equal(a: Array, b: Array) -> Any:
         return (abs(K[a] - K[b]) <= np.outer(ROUNDING * norms[a], norms)).all(axis=1)
 
     return _first_equal(K, y, used, key, ROUNDING * len(K) * norms, equal)
@@ -138,7 +138,7 @@ def _probe(columns: Array) -> Array:
     return np.cos(np.sqrt(columns + 0.5) * 1e3)
 
 
-def _equal(A: Data, B: Data) -> Any:
+def _equal(A: Data, B: Data) -> Array:
     if sparse.issparse(A):
         A.sum_duplicates()  # SciPy would otherwise take memory for every column
         B.sum_duplicates()

@@ -131,7 +131,8 @@ def _joined(pieces: list[Counts], check: Check) -> Counts:
 def _ranges(parts: list[Array], check: Check) -> Iterator[tuple[list[slice], Array]]:
     """Split sorted arrays by value, about a piece at a time: each one's span, and their values."""
     gap = 2**10
-    cuts = np.sort(np.concatenate([part[::gap] for part in parts]))[PIECE // gap :: PIECE // gap]
+    step = max(1, PIECE // gap // (1 + parts[0].itemsize // 32))
+    cuts = np.sort(np.concatenate([part[::gap] for part in parts]))[step::step]
     bounds = np.array([[0, *part.searchsorted(cuts), len(part)] for part in parts])
     for starts, stops in itertools.pairwise(bounds.T):
         check()

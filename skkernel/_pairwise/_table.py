@@ -104,11 +104,17 @@ def as_cells(X: Data) -> Data:
     """A list of rows as a matrix of objects. Other samples stay as they are."""
     if not is_listed(X):
         return X
-    if not any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, X))):
+    texts = set(map(type, X)) == {str}
+    widths = {None} if texts else {len(row) if _is_row(row) else None for row in X}
+    if widths == {None}:
         return np.fromiter(X, object, len(X))
-    if len({len(row) if isinstance(row, list | tuple | np.ndarray) else -1 for row in X}) > 1:
+    if len(widths) > 1:
         raise ValueError("The rows of X must all have the same number of columns.")
     return np.fromiter((cell for row in X for cell in row), object).reshape(len(X), -1)
+
+
+def _is_row(item: Any) -> bool:
+    return isinstance(item, list | tuple) or (hasattr(item, "__array__") and np.ndim(item) > 0)
 
 
 def has_missing(values: Array) -> bool:

@@ -1,6 +1,7 @@
 """Kernels on strings of any length and alphabet."""
 
 import math
+import sys
 from typing import Any, ClassVar
 
 from skkernel._checks import BOOLEAN, Interval, check
@@ -50,7 +51,7 @@ class Spectrum(BaseKernel):
 
 def _check_alphabet_size(label: str, size: Any) -> None:
     if size is not None:
-        check(label, size, Interval(2, ends="[)", integer=True))
+        check(label, size, Interval(2, sys.maxunicode + 1, "[]", integer=True))
 
 
 class Mismatch(BaseKernel):

@@ -162,7 +162,11 @@ CATEGORIES = {
         [*map(np.uint64, BIG), np.nan],
         masked(BIG, "u8"),
     ],
-    "huge": [*spellings([10**30, 10**30 + 1, None]), [Decimal(10**30), str(10**30 + 1), pd.NA]],
+    "huge": [
+        *spellings([10**30, 10**30 + 1, None]),
+        [Decimal(10**30), str(10**30 + 1), pd.NA],
+        pl.DataFrame({"c": [10**30, 10**30 + 1, None]}, {"c": pl.Int128}),
+    ],
     "tenths": [
         *spellings([0.1, 2.7, None], ["f4", "Float32"], [pl.Float32], [pa.float32(), pa.float64()]),
         np.float32([0.1, 2.7, np.nan]).astype(float),
@@ -200,6 +204,12 @@ def test_categories_keep_their_identity(kind):
     for X in CATEGORIES[kind]:
         assert_array_equal(Hamming()(CATEGORIES[kind][0], X), np.eye(3), err_msg=repr(X))
         assert_array_equal(Hamming()(X), np.eye(3), err_msg=repr(X))
+
+
+def test_masked_records_and_rows_that_are_series():
+    records = np.ma.array([(1, 2), (1, 2)], "i4, i4", mask=[(0, 0), (0, 1)])
+    assert_array_equal(Hamming()(records), np.eye(2))
+    assert_array_equal(Hamming()([pd.Series(["a", 1]), pd.Series(["a", 2])]), [[1, 0.5], [0.5, 1]])
 
 
 def test_close_categories_differ():

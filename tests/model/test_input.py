@@ -2,6 +2,7 @@
 
 import pickle
 from collections import deque
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -331,6 +332,22 @@ def test_a_function_compares_series_of_other_lengths():
         for new in Z, Z.tolist(), [[1.0], [0.5, 2.0]]:
             wanted = reference.decision_function(kernel(new, X))
             assert_allclose(model.decision_function(new), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_a_function_fitted_on_float64_gets_float64(container):
+    def kernel(A, B):
+        return dense(A @ B.T) * np.outer(dense(A * A).sum(axis=1), dense(B * B).sum(axis=1)) / 1e9
+
+    X, y = counts()
+    model = DualSVC(kernel=kernel).fit(container(X), y)
+    assert_allclose(values(model, container(X.astype("u1"))), values(model, container(X)))
+
+
+def test_strings_saved_in_format_1_still_ignore_case():
+    saved = pickle.loads((Path(__file__).parents[1] / "data" / "format_1.pickle").read_bytes())
+    model, _, strings, wanted = saved["strings"]
+    assert_allclose(values(model, [string.upper() for string in strings]), wanted, atol=1e-4)
 
 
 def test_rows_of_numbers_reach_a_function_as_an_array():
