@@ -61,6 +61,10 @@ class Round:
         d, s, p, gradient = self.weights, self.norms, self.p, self.gradient()
         if math.isinf(p) or not self.dual_norm:
             return d
+        # For p = 1 most weights end at zero, where they stay unless their kernel is nearly as
+        # good as those in use. Leaving them out saves a cubic cost.
+        active = (d > 0) | (s > (0.9 * d @ s if p == 1 else -1))
+        d, s, gradient, hessian = d[active], s[active], gradient[active], hessian[active][:, active]
         normal, force = d ** (p - 1), s + np.maximum(2 * gradient, 0)
         diagonal = damping * force**2 / np.maximum(d * force, SMALL_SHARE * (d @ s) + 1e-100)
         if p > 1:
@@ -78,5 +82,6 @@ class Round:
         A = np.vstack([roots[:, None] * vectors.T, heavy])
         b = A @ (d / unit) - np.append((gradient * unit) @ vectors / roots, 0)
         size = abs(b).max()
-        weights = unit * optimize.nnls(A, b / size, maxiter=100 * len(d))[0] * size
+        weights = np.zeros(len(active))
+        weights[active] = unit * optimize.nnls(A, b / size, maxiter=100 * len(d))[0] * size
         return weights / norm(weights, p)

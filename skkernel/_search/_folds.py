@@ -33,8 +33,8 @@ from skkernel.kernels._tree import is_called
 # Shares of cache_size: the kernel's matrix, the statistics behind it, and the folds' own copies
 # of their samples. Solvers get the rest.
 MATRIX_SHARE, STATISTICS_SHARE, FOLDS_SHARE = 0.3, 0.3, 0.1
-# The bytes of a fold for each entry of X, in the forms that a fit makes, and for each row.
-ENTRY_BYTES, ROW_BYTES = 32, 200
+# About how many copies a fold holds of each entry of X, and of each variable besides its solutions.
+ENTRY_COPIES, VARIABLE_COPIES = 4, 12
 
 
 @dataclass
@@ -49,6 +49,8 @@ class Search:
     """Validated, unless it is a frame: scorers may read its columns."""
     y: Array
     weight: Array | None
+    variables: int
+    """How many all machines of a model have together."""
     splits: list[tuple[Array, Array]]
     kernels: list[dict[str, Any]]
     Cs: list[float]
@@ -95,7 +97,9 @@ class Runner:
         self.search, self.workers = search, workers
         self.X = X = _kernel.as_input(search.template.kernel, search.X)
         n, self.memory = len(search.y), search.template.cache_size * 2**20
-        size = ROW_BYTES * n + ENTRY_BYTES * (X.nnz if sparse.issparse(X) else math.prod(X.shape))
+        entries = X.nnz if sparse.issparse(X) else math.prod(X.shape)
+        copies = VARIABLE_COPIES + 2 * len(search.Cs)
+        size = 8 * (ENTRY_COPIES * entries + copies * search.variables)
         self.at_once = max(1, min(len(search.splits), int(FOLDS_SHARE * self.memory / size)))
         self.fold = functools.lru_cache(self.at_once)(functools.partial(Fold, search))
         self.matrices = None

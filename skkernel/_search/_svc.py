@@ -236,6 +236,7 @@ class DualSVCCV(ClassifierMixin, Estimator):
             X if is_frame(X) and not _kernel.is_precomputed(self.kernel) else data.X,
             y,
             own,
+            n * (len(self.classes_) - 1),
             splits,
             list(ParameterGrid(grids)),
             list(Cs),

@@ -1,5 +1,6 @@
 """What the estimators share: `fit`, and the fitted attributes and methods of scikit-learn's."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
@@ -34,7 +35,6 @@ class DualModel(Estimator):
     kernel: Any
     tol: float
     verbose: int
-    shape_fit_: tuple[int, ...]
     support_: Array
     n_support_: Array
     support_vectors_: Data
@@ -59,7 +59,8 @@ class DualModel(Estimator):
         -------
         self
         """
-        previous = self._solution_by_row() if getattr(self, "warm_start", False) else None
+        warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
+        previous = (vars(self), self._function().coef) if warm else None
         with refitting(self), Workers(serial=is_called(self.kernel)) as workers:
             _fitting.check_arguments(self)
             data, classes = _fitting.read_training_set(self, self.kernel, X, y, sample_weight)
@@ -84,17 +85,6 @@ class DualModel(Estimator):
     def _formulation(self, training: Training) -> Formulation:
         """The machine to solve, after a check of its arguments."""
         raise NotImplementedError
-
-    def _solution_by_row(self) -> tuple[int, Any, Array, Data] | None:
-        """The number of rows, the classes, the support and the coefficients, if there are any."""
-        if not self.__sklearn_is_fitted__():
-            return None
-        return (
-            self.shape_fit_[0],
-            getattr(self, "classes_", None),
-            self.support_,
-            self._function().coef,
-        )
 
     def _function(self) -> DecisionFunction:
         if not self.__sklearn_is_fitted__():
@@ -186,9 +176,10 @@ def _train(
         return succeeded(*solve_machines(gram, problems, path, settings, guess, report, numbers))
 
 
-def _guess(training: Training, n: int, labels: Array, support: Array, coef: Data) -> Array | None:
+def _guess(training: Training, earlier: Mapping[str, Any], coef: Data) -> Array | None:
     """An earlier model's coefficients, by variable, if it had as many rows and the same classes."""
     data, classes, problems = training.data, training.classes, training.problems
+    n, support, labels = earlier["shape_fit_"][0], earlier["support_"], earlier["classes_"]
     if n != data.X.shape[0] or not (classes and np.array_equal(labels, classes.labels)):
         return None
     ownership = np.ones(len(data.members)), data.members, data.starts
@@ -209,6 +200,7 @@ class DualClassifier(ClassifierMixin, DualModel):
     decision_function_shape: str
     break_ties: bool
     classes_: Array
+    shape_fit_: tuple[int, ...]
 
     @property
     def alpha_(self) -> Array:
@@ -236,7 +228,7 @@ class DualClassifier(ClassifierMixin, DualModel):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         f, X = self._prepare(X)
-        if "_predicts_likeliest_" in vars(self):
+        if hasattr(self, "_predicts_likeliest_"):  # a model that was saved in format 1
             return self.classes_[_decision.probabilities(f, X).argmax(axis=1)]
         if self.break_ties and f.n_classes > 2:
             return self.classes_[_decision.decision_values(f, X, "ovr").argmax(axis=1)]

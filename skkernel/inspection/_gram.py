@@ -91,7 +91,7 @@ class GramDisplay:
         y = None if y is None else as_targets(cls, y, n)
         rows = np.arange(n) if y is None else np.argsort(y, kind="stable")
         rows = rows[np.linspace(0, n - 1, min(n, max_samples)).round().astype(int)]
-        with Workers(serial=is_called(kernel)) as workers:
+        with np.errstate(under="ignore"), Workers(serial=is_called(kernel)) as workers:
             K = gram_of(freeze(kernel, X), X, workers).block(rows)
         labels = None if y is None else y[rows]
         display = cls(gram=K, eigenvalues=np.linalg.eigvalsh(K)[::-1], rows=rows, labels=labels)

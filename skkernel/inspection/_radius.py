@@ -60,7 +60,7 @@ def radius_margin_bound(model: Any, X: Any, y: Any = None) -> Array:
     if samples.ndim == 2 and hasattr(model, "n_features_in_"):
         validate_data(model, X if is_frame(X) else samples, reset=False, skip_check_array=True)
     settings = Settings(tol=TOL, memory=model.cache_size * 2**20)
-    with Workers(serial=is_called(model.kernel_)) as workers:
+    with np.errstate(under="ignore"), Workers(serial=is_called(model.kernel_)) as workers:
         gram = gram_of(model.kernel_, samples, workers, translate=True)
         if y is None or not hasattr(model, "classes_"):
             return _squared_radius(gram, settings) / model.margin_**2

@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -259,3 +260,19 @@ def test_bound_of_equal_samples_and_refusals():
         radius_margin_bound(SVC().fit(X, y), X)
     with pytest.raises(ValueError, match="refit=True"):
         radius_margin_bound(GridSearchCV(model, {"C": [1]}, refit=False, cv=2).fit(X, y), X)
+
+
+def test_an_arrow_table_with_underflow_as_an_error():
+    X, y = MOONS
+    table, kernel = pa.table({"u": X[:, 0], "v": X[:, 1]}), Columns(Gaussian(0.05), ["u", "v"])
+    plain = DualSVC(kernel=Gaussian(0.05)).fit(X, y)
+    wanted = boundary(plain, X, y), GramDisplay.from_kernel(plain.kernel_, X, y)
+    with np.errstate(all="raise"):
+        search = DualSVCCV(kernel=kernel, Cs=[1], cv=2).fit(table, y)
+        got = boundary(search, table, y), GramDisplay.from_kernel(kernel, table, y)
+        bound = radius_margin_bound(search, table, y)
+        SearchDisplay.from_estimator(search)
+    assert_allclose(got[0].leads, wanted[0].leads, atol=1e-6)
+    assert got[0].feature_names == ["u", "v"]
+    assert_allclose(got[1].gram, wanted[1].gram, atol=1e-9)
+    assert_allclose(bound, radius_margin_bound(plain, X, y), rtol=1e-5)

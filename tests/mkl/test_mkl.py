@@ -223,3 +223,11 @@ def test_refuses_a_kernel_that_is_indefinite_beyond_the_tested_samples():
     X[::2] = 0
     with pytest.raises(ValueError, match=r"'k1'.* not positive semidefinite"):
         MultipleKernelSVC([Linear(), lambda A, B: -0.1 * A @ B.T]).fit(pd.DataFrame(X), y)
+
+
+def test_a_few_of_many_kernels_are_chosen():
+    X = np.random.default_rng(0).normal(size=(100, 150))
+    y = 1 * (X[:, 0] + X[:, 1] > 0)
+    model = MultipleKernelSVC([Columns(Gaussian(), [j]) for j in range(150)], p=1).fit(X, y)
+    assert set(np.argsort(model.weights_)[-2:]) == {0, 1}
+    assert true_gap(model, column_grams(X), y) <= model.tol

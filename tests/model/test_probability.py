@@ -14,6 +14,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from skkernel import DualNuSVC, DualSVC
+from skkernel._model._probability import fit_sigmoids
 from tests.common import SOLVERS, bell, clouds
 
 CLASSIFIERS = [DualSVC, DualNuSVC]
@@ -118,3 +119,23 @@ def test_probabilities_must_be_asked_for_before_fit():
     assert not hasattr(model, "predict_log_proba")
     with pytest.raises(NotFittedError, match="probability=False"):
         model.fit(X, y).set_params(probability=True).predict_proba(X)
+
+
+@pytest.mark.parametrize("wild", [-300, 300])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_wild_sample_leaves_the_probabilities_alone(classes, wild):
+    (X, y), Z = clouds(900, classes), clouds(200, classes, seed=1)[0]
+    truth = softmax(1.2 * Z[:, :classes], axis=1)
+    X[0, y[0]] = wild
+    model = fit(X, y, kernel="poly", gamma=0.05, coef0=1)
+    assert abs(model.predict_proba(Z) - truth).mean() < 0.05
+
+
+@pytest.mark.parametrize("wild", [-1e8, -1e3, 1e3, 1e8])
+def test_a_sigmoid_is_recovered_beside_wild_values(wild):
+    random = np.random.default_rng(0)
+    f = random.normal(size=4000)
+    positive = random.random(4000) < 1 / (1 + np.exp(-(2 * f + 0.5)))
+    f[:3] = wild
+    sigmoids = fit_sigmoids(f, positive, np.ones(4000), np.array([0, 4000]))
+    assert_allclose(sigmoids, [[2, 0.5]], atol=0.15)

@@ -177,3 +177,19 @@ def test_models_of_format_1_still_load():
     for name, (model, method, X, wanted) in stored.items():
         X = pd.DataFrame(X) if isinstance(X, dict) else X
         assert_allclose(getattr(model, method)(X), wanted, atol=1e-4, err_msg=name)
+
+
+def test_a_model_of_format_1_predicts_as_it_did_until_it_is_fitted_again():
+    X, y = clouds(200, 8)
+    model = DualSVC(probability=True, class_weight="balanced", random_state=0)
+    votes = model.fit(X, y == 0).predict(X)
+    state = model.__getstate__()
+    del state["_fitted_"]
+    state["_format"]["version"] = 1
+    old = DualSVC.__new__(DualSVC)
+    old.__setstate__(state)
+    for loaded in through_pickle(old, None), old:
+        assert_array_equal(loaded.predict(X), loaded.predict_proba(X).argmax(axis=1))
+        assert (loaded.predict(X) != votes).any()
+        assert_array_equal(loaded.fit(X, y == 0).predict(X), votes)
+        assert vars(loaded).keys() == vars(model).keys()

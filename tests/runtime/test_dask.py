@@ -14,7 +14,6 @@ from skkernel import DualSVC, DualSVCCV
 from tests.common import bell, clouds
 
 distributed = pytest.importorskip("distributed")
-dask = pytest.importorskip("dask")
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 
@@ -22,7 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 @pytest.fixture(scope="module")
 def client():
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -140,7 +138,9 @@ def test_the_worker_that_holds_the_data_is_killed(cluster, tmp_path):
     assert spy.notes("died") == spy.notes("arrived")[:1]
 
 
-def test_a_task_that_kills_every_worker_is_an_error(cluster):
-    model = DualSVCCV(kernel="rbf", Cs=[1], cv=2, scoring=lambda *fold: os._exit(1), n_jobs=-1)
-    with cluster(), pytest.raises(distributed.KilledWorker):
-        model.fit(*clouds())
+def test_one_job_stays_in_this_process(cluster, tmp_path):
+    (X, y), spy = clouds(90, 3), Spy(tmp_path)
+    with cluster():
+        search(spy, n_jobs=1).fit(X, y)
+        DualSVC(kernel=spy.kernel, n_jobs=1).fit(X, y)
+    assert not spy.notes("arrived")

@@ -11,7 +11,8 @@ from tests.common import clouds
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.filterwarnings("ignore:.*multi-threaded, use of fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_n_jobs_does_not_change_the_result(backend):
     X, y = clouds(300, 4)
     model = DualSVC(probability=True, random_state=0)

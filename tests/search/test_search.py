@@ -1,20 +1,25 @@
 """DualSVCCV beside GridSearchCV."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import make_moons
-from sklearn.exceptions import FitFailedWarning
+from sklearn.exceptions import FitFailedWarning, UnsetMetadataPassedError
 from sklearn.gaussian_process.kernels import RBF
-from sklearn.metrics import make_scorer, roc_auc_score
+from sklearn.metrics import get_scorer, make_scorer, roc_auc_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
     KFold,
+    LeavePOut,
     ShuffleSplit,
     cross_val_score,
 )
@@ -307,3 +312,79 @@ def test_a_step_of_a_pipeline_under_nested_cross_validation():
     assert_allclose(*scores)
     assert clone(ours).get_params() == ours.fit(X, y).get_params()
     assert kernel.sigma == 1
+
+
+def test_a_metric_that_is_named_score():
+    for refit in "score", False:
+        compare(*clouds(), scoring={"score": mean_value}, refit=refit)
+    compare(*clouds(), scoring=lambda *data: {"score": mean_value(*data)}, refit="score")
+    with pytest.raises(ValueError, match="refit must name one"):
+        DualSVCCV(scoring={"score": "accuracy"}).fit(*clouds())
+
+
+def test_an_arrow_table():
+    columns, y = table()
+    ours = searches(kernel=table_kernel(), kernel_grid={"k1__k1__kernel__sigma": [1, 3]})[0]
+    assert_same_results(ours.fit(pa.table(columns), y), clone(ours).fit(pd.DataFrame(columns), y))
+
+
+def cost_of(y, guess, cost=None, sample_weight=None, factor=1):
+    weight = np.ones(len(y)) if sample_weight is None else sample_weight
+    return factor * np.average(y == guess, weights=weight * (1 if cost is None else np.array(cost)))
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize(("fit", "score"), [(True, True), (True, False), (False, True)])
+def test_metadata_is_routed_as_by_a_grid_search(fit, score, several):
+    (X, y), rows = clouds(120), np.arange(120)
+    metadata = {"site": rows % 6, "price": list(1 + rows % 7), "sample_weight": 1 + 9 * y}
+    with config_context(enable_metadata_routing=True):
+        scorer = make_scorer(cost_of)
+        scorer.set_score_request(cost="price", factor=True, sample_weight=score)
+        plain = get_scorer("accuracy").set_score_request(sample_weight=False)
+        ours, theirs = searches(
+            cv=GroupKFold(3).set_split_request(groups="site"),
+            scoring={"cost": scorer, "plain": plain} if several else scorer,
+            refit="cost" if several else True,
+        )
+        ours.set_fit_request(sample_weight=fit)
+        theirs.estimator.set_fit_request(sample_weight=fit)
+        for search in ours, theirs:
+            search.fit(X, y, factor=2, **metadata)
+        assert_same_results(ours, theirs)
+        assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
+        if not several:
+            assert ours.score(X, y, price=rows + 1) == theirs.score(X, y, price=rows + 1)
+            scores = [cross_val_score(s, X, y, cv=2, params=metadata) for s in (ours, theirs)]
+            assert_allclose(*scores)
+        with pytest.raises(TypeError, match="unexpected"):
+            ours.fit(X, y, other=rows, **metadata)
+        with pytest.raises(UnsetMetadataPassedError):
+            DualSVCCV(scoring="f1").fit(X, y, sample_weight=1 + y)
+    with pytest.raises(TypeError, match="metadata routing"):
+        ours.fit(X, y, **metadata)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"Cs": range(1, 10**12)},
+        {"kernel": "poly", "kernel_grid": dict.fromkeys(["degree", "gamma"], range(10**10))},
+        {"cv": LeavePOut(20)},
+    ],
+)
+def test_too_large_a_search_is_refused_before_it_is_listed(arguments):
+    with pytest.raises(ValueError, match="the limit is 1,000,000 fits"):
+        DualSVCCV(**arguments).fit(*clouds())
+
+
+def test_memory_does_not_grow_with_the_folds():
+    X, y = clouds(300, width=400)
+    peaks = []
+    for folds in 2, 5, 60:
+        cv = ShuffleSplit(folds, random_state=0)
+        tracemalloc.start()
+        DualSVCCV(kernel="rbf", gamma=1e-3, Cs=[1], cv=cv, cache_size=8).fit(X, y)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 2 * X.nbytes

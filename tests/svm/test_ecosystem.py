@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
@@ -21,7 +22,7 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from skkernel import DualNuSVC, DualSVC, DualSVCCV, DualSVR
+from skkernel import DualNuSVC, DualSVC, DualSVCCV, DualSVR, MultipleKernelSVC
 from skkernel.kernels import Gaussian
 from tests.common import MACHINES, SOLVERS, bell, clouds, problem, values
 
@@ -134,3 +135,41 @@ def test_groups_and_weights_are_routed_to_the_search():
     rows = result["indices"]["train"][0]
     search.fit(X[rows], y[rows], **{name: value[rows] for name, value in metadata.items()})
     assert result["estimator"][0].best_score_ == search.best_score_
+
+
+EVERY_KIND = [
+    *((machine, {"gamma": 300}) for machine in MACHINES),
+    (DualSVC, {"gamma": 300, "probability": True, "random_state": 0, "solver": "smo"}),
+    (DualSVCCV, {"Cs": [1], "kernel_grid": {"sigma": [0.04]}, "cv": 2}),
+    (MultipleKernelSVC, {"kernels": [Gaussian(0.04), Gaussian()]}),
+]
+
+
+@pytest.mark.parametrize(("kind", "arguments"), EVERY_KIND)
+def test_a_subclass_keeps_what_it_learned_before_fit(kind, arguments):
+    class Centred(kind):
+        def fit(self, X, y):
+            self.centre_ = self._mean_ = X.mean(axis=0)
+            return super().fit(X - self.centre_, y)
+
+    model = Centred(**arguments)
+    X, y = problem(model)
+    model.fit(pd.DataFrame(X).add_prefix("x"), y).fit(X + 1, y)
+    assert_allclose([model.centre_, model._mean_], [X.mean(axis=0) + 1] * 2)
+    assert not hasattr(model, "feature_names_in_")
+
+
+@pytest.mark.parametrize(("kind", "arguments"), EVERY_KIND)
+def test_underflow_is_no_error(kind, arguments):
+    model = kind(**arguments)
+    X, y = problem(model, classes=3)
+    names = "predict", "decision_function", "predict_proba", "predict_log_proba", "score_samples"
+    methods = [getattr(model, name) for name in names if hasattr(model, name)]
+    model.fit(X, y)
+    wanted = [method(X + 0.5) for method in methods]
+    with np.errstate(all="raise"):
+        model.fit(X, y)
+        got = [method(X + 0.5) for method in methods]
+        assert set(np.geterr().values()) == {"raise"}
+    for strict, usual in zip(got, wanted, strict=True):
+        assert_array_equal(strict, usual)

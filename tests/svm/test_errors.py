@@ -215,3 +215,10 @@ def test_a_refit_leaves_nothing_of_the_old_model():
     fresh = DualSVC().fit(X[:, :2], y > 0)
     assert vars(model).keys() == vars(fresh).keys()
     assert_array_equal(model.decision_function(X[:, :2]), fresh.decision_function(X[:, :2]))
+
+
+@pytest.mark.parametrize("model", [DualSVC(), DualNuSVC(), DualSVCCV()], ids=str)
+def test_too_many_classes_are_refused_before_their_pairs_are_listed(model):
+    X, y = np.arange(50_000.0)[:, None], np.arange(50_000) // 2
+    with pytest.raises(ValueError, match=r"25,000 classes, and the limit is 2,000"):
+        model.fit(X, y)

@@ -180,3 +180,33 @@ def test_the_linear_kernel_object_has_coefficients_too():
     for name in "dual_objective_", "duality_gap_", "kkt_violation_", "margin_", "solver_":
         assert getattr(ours, name).shape == (3,)
     assert_allclose(ours.margin_, 1 / np.linalg.norm(theirs.coef_, axis=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_the_counterparts_own_arguments(machine):
+    model = machine(**counterpart(machine)().get_params())
+    X, y = problem(model)
+    assert_array_equal(values(model.fit(X, y), X), values(machine().fit(X, y), X))
+    assert not hasattr(model, "predict_proba")
+
+
+@pytest.mark.parametrize("break_ties", [False, True])
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_a_decision_value_of_exactly_zero(classes, break_ties):
+    """By symmetry every offset is zero, and so is the value of a sample unlike all others."""
+    K, y, unlike = np.eye(classes), np.arange(classes), np.zeros((1, classes))
+    arguments = {"kernel": "precomputed", "C": 0.5, "break_ties": break_ties}
+    ours, theirs = both(DualSVC, K, y, "smo", **arguments)
+    assert not ours.intercept_.any()
+    assert_array_equal(ours.decision_function(unlike), theirs.decision_function(unlike))
+    assert ours.predict(unlike) == theirs.predict(unlike)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("machine", MACHINES)
+def test_coef_is_read_only(machine, container):
+    X, y = problem(machine())
+    model = machine(kernel="linear", **{"nu": 0.75} if machine is DualNuSVC else {})
+    coef = model.fit(container(X + 1), y).coef_
+    with pytest.raises(ValueError, match="read-only"):
+        (coef.data if sparse.issparse(coef) else coef)[0] = 1
