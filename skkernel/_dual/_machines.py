@@ -128,6 +128,8 @@ def _regression(
     # tol is in the targets' units, unless they are so small that it would ask for nothing,
     # or so large that it would ask for more digits than there are.
     spread = float(np.cov(y[~outlier], aweights=weight[~outlier], ddof=0)) ** 0.5
+    if spread and outlier.any():  # an outlier lifts f by about C K(x, x), which costs digits too
+        spread = max(spread, 1e-6 * min(1.0, C * gram.sizes[0]))
     unit = max(min(1.0, 2 * spread), 1e-7 * spread) or 1.0
 
     side = np.repeat([1.0, -1.0], n)
@@ -140,7 +142,7 @@ def _regression(
         true.floor = true.upper.sum()
     # f varies by at most 2 C Σ weight max K(x, x), so a target that is farther than that from `low`
     # and `high` ends on its bound. Drawing it in changes no solution, and spares the digits.
-    span = OUTLYING * typical + 1 + 4 * C * float(weight.sum()) * (gram.sizes[1] or 1)
+    span = OUTLYING * typical + 4 * C * float(weight.sum()) * (gram.sizes[1] or 1)
     problem = replace(true, p=side * epsilon - np.tile(y.clip(low - span, high + span), 2))
     # A sample's two variables can grow together at almost no cost, and lose their difference to
     # rounding. So without bounds, first try the narrowest box that might hold the solution.

@@ -57,7 +57,7 @@ def radius_margin_bound(model: Any, X: Any, y: Any = None) -> Array:
     if not hasattr(model, "margin_"):
         raise TypeError(f"model must be or hold one of skkernel's machines; got {model!r}.")
     samples = _kernel.as_input(model.kernel_, X)
-    if samples.ndim == 2 and hasattr(model, "n_features_in_"):
+    if len(samples.shape) == 2 and hasattr(model, "n_features_in_"):
         validate_data(model, X if is_frame(X) else samples, reset=False, skip_check_array=True)
     settings = Settings(tol=TOL, memory=model.cache_size * 2**20)
     with np.errstate(under="ignore"), Workers(serial=is_called(model.kernel_)) as workers:

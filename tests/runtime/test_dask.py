@@ -141,6 +141,6 @@ def test_the_worker_that_holds_the_data_is_killed(cluster, tmp_path):
 def test_one_job_stays_in_this_process(cluster, tmp_path):
     (X, y), spy = clouds(90, 3), Spy(tmp_path)
     with cluster():
-        search(spy, n_jobs=1).fit(X, y)
+        search(spy, n_jobs=1).fit(X, y > 0)
         DualSVC(kernel=spy.kernel, n_jobs=1).fit(X, y)
     assert not spy.notes("arrived")

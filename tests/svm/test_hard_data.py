@@ -34,11 +34,12 @@ def test_a_fill_value_is_an_outlier_like_any_other(machine, unit, count, fill, s
     y = unit * (np.sin(2 * X[:, 0]) + X[:, 1])
     arguments = {"C": 3 * unit, "gamma": 0.25}
     arguments |= {"epsilon": unit / 10} if machine is DualSVR else {}
+    allowed = 5e-3 * min(1, 2 * y.std())
     y[:count] = np.sign(fill) * 90 * unit
     wanted = machine(tol=1e-8, solver="cvxopt", **arguments).fit(X, y)
     y[:count] = fill
     model = machine(solver=solver, **arguments).fit(X, y)
-    assert_allclose(model.predict(X), wanted.predict(X), atol=5e-3 * unit)
+    assert_allclose(model.predict(X), wanted.predict(X), atol=allowed)
     assert_allclose(model.margin_, wanted.margin_, rtol=1e-2)
     assert_allclose(model.dual_objective_, count * 3 * unit * abs(fill), rtol=1e-6)
 
@@ -58,6 +59,14 @@ def test_a_fill_value_among_equal_targets():
     X, y = clouds(300)[0], np.full(300, 7.0)
     y[0] = 1e20
     assert abs(DualSVR(gamma=0.25).fit(X, y).predict(X)[1:] - 7).max() < 0.2
+
+
+@pytest.mark.parametrize("machine", [DualSVR, DualNuSVR])
+def test_most_targets_differ_only_by_rounding(machine):
+    X = clouds(300)[0]
+    y = np.where(X[:, 0] > 2, 5, 0.0)
+    wanted = machine(C=10, tol=1e-6).fit(X, y).predict(X)
+    assert_allclose(machine(C=10).fit(X, y + 1e-17 * X[:, 1]).predict(X), wanted, atol=0.01)
 
 
 @pytest.mark.parametrize("solver", ["auto", *SOLVERS])
