@@ -140,9 +140,8 @@ class Runner:
         spare = (1 - FOLDS_SHARE) * self.memory - (self.matrices.nbytes if self.matrices else 0)
         size, settings = max(len(path.fold.train) for path in paths), paths[0].training.settings
         memory, jobs, cost = share_cache(len(paths), size, 0, spare, settings)
-        self.workers.map(
-            lambda path: path.solve(whole, self.workers, memory), paths, cost, jobs=jobs
-        )
+        solve = functools.partial(Path.solve, whole=whole, workers=self.workers, memory=memory)
+        self.workers.map(solve, paths, cost, jobs=jobs)
 
 
 class Path:
@@ -204,9 +203,7 @@ class Path:
             with self.step(outcome):
                 machines = succeeded(result)
                 _fitting.warn_unless_converged(self.model, machines)
-                model = (
-                    self._model(search.Cs[c], machines) if direct is None else Voter(self, machines)
-                )
+                model = self._model(c, machines) if direct is None else Voter(self, machines)
             for name, rows in () if outcome.error else fold.rows.items():
                 start = time.perf_counter()
                 outcome.scores[name] = search.scoring.attempt(model, samples[name], search.y, rows)
@@ -222,9 +219,9 @@ class Path:
         distinct = whole.index[fold.train[self.training.data.rows]]
         return gather(whole.source.matrix, distinct, whole.index[rows]).T
 
-    def _model(self, C: float, machines: Machines) -> Any:
+    def _model(self, c: int, machines: Machines) -> Any:
         model = copy.copy(self.model)
-        model.C = C
+        model.C = self.search.Cs[c]
         with refitting(model):
             training_input(model, model.kernel, self.fold.X)
             vars(model).update(_fitting.fitted_attributes(self.training, machines))

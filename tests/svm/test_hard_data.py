@@ -44,15 +44,15 @@ def test_a_fill_value_is_an_outlier_like_any_other(machine, unit, count, fill, s
     assert_allclose(model.dual_objective_, count * 3 * unit * abs(fill), rtol=1e-6)
 
 
-def test_a_fill_value_does_not_hide_the_gap_of_the_other_rows():
-    X = clouds(400, width=6)[0]
-    y, C = X[:, 0] / 2, 300
+@pytest.mark.parametrize("C", [10, 300])
+def test_a_fill_value_does_not_hide_the_gap_of_the_other_rows(C):
+    X = clouds(300, width=6)[0]
+    y = X[:, 0] / 2 + 0.002 * np.sin(np.arange(300))
     X[0], y[0] = 0, 1e20
-    model = DualSVR(kernel="linear", C=C, epsilon=1, solver="smo", tol=0.01).fit(X, y)
-    beta, w, error = coefficients(model)[0], model.coef_[0], y - model.predict(X)
-    loss = C * np.maximum(abs(error) - 1, 0)
-    gap = (loss - beta * error + abs(beta))[1:].sum()
-    assert gap <= 0.1 * (w @ w / 2 + loss[1:].sum() + C * abs(model.intercept_[0] + 1))
+    model = DualSVR(kernel="linear", C=C, epsilon=0, solver="smo", tol=0.01).fit(X, y)
+    beta, w, error = coefficients(model)[0, 1:], model.coef_[0], (y - model.predict(X))[1:]
+    loss = C * abs(error).sum()
+    assert loss - beta @ error <= 10 * model.tol * (w @ w / 2 + loss)
 
 
 def test_a_fill_value_among_equal_targets():
