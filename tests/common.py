@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier, is_regressor
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
+from skkernel._pairwise._tiles import Tiles
 from skkernel.kernels import Columns, Gaussian, Hamming, Normalized, Spectrum
 
 MACHINES = [DualSVC, DualNuSVC, DualSVR, DualNuSVR, DualOneClassSVM]
@@ -68,3 +69,9 @@ def table(n=40, seed=0):
 def table_kernel():
     numbers = Columns(Gaussian(), ["age"]) * Columns(Hamming(), ["city"])
     return numbers + Columns(Normalized(Spectrum(2)), "note")
+
+
+def tiles(formula, Y=None, dtype=np.float64):
+    """The tile loop between a formula's reference samples and Y, or themselves."""
+    right = formula.samples if Y is None else formula.embed(Y)
+    return Tiles.of(formula, formula.samples.astype(dtype), right.astype(dtype))

@@ -1,13 +1,12 @@
-"""Evaluating any kernel on many rows, fast: tiles, caches, precision and threads."""
+"""The Gram matrix as an operator for the solvers, and the planner that decides what to store."""
 
-from skkernel._gram._base import Gram, Repeated, View, spans
+from skkernel._gram._base import Gram, Repeated, View
 from skkernel._gram._expansion import Expansion
-from skkernel._gram._factored import Factored, factorise, is_explicit, mapped
+from skkernel._gram._factored import Factored, factorise, feature_weights, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
-from skkernel._gram._plan import store, working_form
-from skkernel._gram._stored import Stored
-from skkernel._gram._tiled import Tiled, check_symmetric
-from skkernel._gram._whole import Matrices
+from skkernel._gram._plan import Matrices, one_draw, store, working_form
+from skkernel._gram._tiled import Stored, Tiled
+from skkernel._pairwise._tiles import spans
 from skkernel._runtime._threads import Workers
 
 __all__ = [
@@ -21,11 +20,12 @@ __all__ = [
     "Tiled",
     "View",
     "Workers",
-    "check_symmetric",
     "factorise",
+    "feature_weights",
     "is_explicit",
     "mapped",
     "mix",
+    "one_draw",
     "spans",
     "store",
     "working_form",

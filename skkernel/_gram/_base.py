@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._pairwise._arrays import gather
+from skkernel._pairwise._tiles import Tiles
+from skkernel._runtime._costs import MIRROR
 from skkernel._runtime._threads import Workers
 
 
@@ -52,8 +53,12 @@ class Gram(ABC):
     def _diagonal(self) -> Array: ...
 
     @abstractmethod
-    def block(self, index: Array) -> Array:
-        """A new array with K[index][:, index]."""
+    def block(self, index: Array, out: Array | None = None) -> Array:
+        """K[index][:, index], in `out` or a new array."""
+
+    def between(self, rows: Array, columns: Any, out: Any = None, places: Any = None) -> Array:
+        """K[rows][:, columns], in the rows `places` of `out`. For tiles and views of them."""
+        raise NotImplementedError
 
     @abstractmethod
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
@@ -70,8 +75,9 @@ class Gram(ABC):
         """The Gram matrix of some of the samples."""
         return View(self, index)
 
-    def _working(self, memory: float, exact: bool, index: Array | None = None) -> "Gram":
-        return self if index is None else View(self, index)
+    def single(self) -> "Gram":
+        """The same matrix in float32, if that is quicker and can hold it."""
+        return self
 
 
 class View(Gram):
@@ -88,8 +94,15 @@ class View(Gram):
     def _diagonal(self) -> Array:
         return self.source.diagonal[self.index]
 
-    def block(self, index: Array) -> Array:
-        return self.source.block(self.index[index])
+    def block(self, index: Array, out: Array | None = None) -> Array:
+        return self.source.block(self.index[index], out)
+
+    def between(self, rows: Array, columns: Any, out: Any = None, places: Any = None) -> Array:
+        columns = self.index if columns is None else self.index[columns]
+        return self.source.between(self.index[rows], columns, out, places)
+
+    def single(self) -> Gram:
+        return type(self)(self.source.single(), self.index)
 
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         rows = self.index if rows is None else self.index[rows]
@@ -98,14 +111,9 @@ class View(Gram):
     def subset(self, index: Array) -> Gram:
         return self.source.subset(self.index[index])
 
-    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
-        return self.source._working(
-            memory, exact, self.index if index is None else self.index[index]
-        )
-
 
 class Repeated(View):
-    """Each sample of another Gram matrix one or more times. Each is still evaluated once."""
+    """Each sample of another Gram matrix one or more times. Costly ones are computed once."""
 
     def __init__(self, source: Gram, index: Array) -> None:
         super().__init__(source, index)
@@ -125,21 +133,14 @@ class Repeated(View):
         wanted, position = self._distinct(rows)
         return self.source.times(beta, wanted)[position]
 
-    def block(self, index: Array) -> Array:
+    def block(self, index: Array, out: Array | None = None) -> Array:
         samples, position = self._distinct(index)
-        if len(samples) == len(index):
-            return super().block(index)
-        return gather(self.source.block(samples), position, position)
+        if len(samples) == len(index) or self.cost <= MIRROR:
+            return super().block(index, out)
+        return Tiles.of_matrix(self.source.block(samples)).matrix(
+            self.workers, position, position, out
+        )
 
     def subset(self, index: Array) -> Gram:
         samples, position = self._distinct(index)
         return Repeated(self.source.subset(samples), position)
-
-    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
-        source = self.source._working(memory, exact)
-        return self if source is self.source else Repeated(source, self.index)
-
-
-def spans(n: int, step: int) -> list[slice]:
-    """Slices of at most `step` that cover range(n)."""
-    return [slice(first, first + step) for first in range(0, n, step)]

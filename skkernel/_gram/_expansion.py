@@ -1,43 +1,33 @@
 """Prediction: weighted sums of the kernel between new samples and support vectors."""
 
-import math
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, take
-from skkernel._gram._base import spans
-from skkernel._gram._factored import is_explicit, mapped
-from skkernel._gram._tiled import FEWEST_COLUMNS, TILE_WORK
-from skkernel._pairwise._arrays import SMALL, SparseRows
+from skkernel._gram._factored import feature_weights, is_explicit, mapped
+from skkernel._gram._tiled import MAX_ROUNDING
 from skkernel._pairwise._formula import Formula
+from skkernel._pairwise._tiles import Coefficients, Tiles, spans
+from skkernel._runtime._costs import HAND_OFF, PASS
 from skkernel._runtime._threads import Workers
+from skkernel.kernels import Linear
+from skkernel.kernels._scope import formula_of
 
-# Support vectors in a tile. A batch of new samples is as long as keeps the tile near TILE_ENTRIES,
-# within BATCH.
-CHUNK, TILE_ENTRIES, BATCH = 2048, 2**20, (128, 2048)
+# A batch of samples has about this many features and outputs in all, but at least PANEL samples.
+BATCH_ENTRIES, PANEL = 2**18, 128
+# float32 is used for signs if it decides this share of the first few samples.
+DECIDED = 0.7
+FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
 
-
-class Sums:
-    """coef @ K for a fixed sparse matrix of coefficients, with a row for each output."""
-
-    def __init__(self, coef: Data) -> None:
-        self.entries = coef.nnz
-        self.dense = coef.shape[0] <= 16
-        self.coef = coef.toarray() if self.dense else coef
-        self.rows = SparseRows.of(coef)
-        self.slot = np.arange(coef.shape[1], dtype=np.int32)
-
-    def __call__(self, K: Array) -> Array:
-        if self.dense or K.size <= SMALL:
-            return self.coef @ K
-        return self.rows.times(self.slot, K)
+Finish = Callable[[Array], Array]
 
 
 class Expansion:
-    """x ↦ coef @ [kernel(s, x) for s in support], for any number of samples in bounded memory.
+    """x ↦ coef @ [kernel(s, x) for s in support] + offsets, for any number of samples.
 
     Parameters
     ----------
@@ -47,70 +37,105 @@ class Expansion:
     origin : if given, features are measured from those of this sample.
     """
 
-    def __init__(self, kernel: Any, support: Data, coef: Data, origin: Array | None = None) -> None:
-        self.outputs, count = coef.shape
-        self.batch, self.cost = BATCH[1], 100 + coef.nnz * 5
-        self.opaque = False
-        self.evaluate: Callable[[Data, Workers], Array]
-        if count == 0:
-            self.evaluate = lambda X, workers: np.zeros((self.outputs, X.shape[0]))
-        elif kernel is None:
-            sums = Sums(coef)
-            self.batch = max(BATCH[0], TILE_ENTRIES // count)
-            self.evaluate = lambda X, workers: sums(np.array(X[:, support].T, float, order="C"))
-        elif origin is not None or is_explicit(kernel, support):
-            self._collapse(kernel, support, coef, origin)
-        else:
-            self._tile(Formula(kernel, support, largest=abs(coef.data).max(initial=1)), coef)
-        self.batch = max(1, int(min(self.batch, TILE_ENTRIES // self.outputs)))
+    def __init__(
+        self, kernel: Any, support: Data, coef: Data, offsets: Array, origin: Data = None
+    ) -> None:
+        self.support, self.coef, self.offsets = support, coef, offsets[:, None]
+        self.formula: Formula | None = None
+        self.features: Callable[[Data], Data] = lambda X: X
+        self.cost = PASS * (coef.shape[0] + coef.nnz)
+        if kernel is None or not coef.shape[1]:
+            return
+        if origin is not None or is_explicit(kernel, support):
+            # The sum collapses to one linear function of the features for each output.
+            support = feature_weights(kernel, support, coef, origin)
+            self.features = partial(mapped, kernel, origin=origin)
+            kernel, coef = Linear(), sparse.eye_array(coef.shape[0])
+        self.formula = formula_of(kernel, support, largest=abs(coef.data).max(initial=1))
+        self.coefficients = Coefficients(coef)
+        self.cost = (
+            support.shape[0] * (self.formula.cost + self.coefficients.cost) + PASS * self.width
+        )
 
-    def _collapse(self, kernel: Any, support: Data, coef: Data, origin: Array | None) -> None:
-        self.weights = W = coef @ mapped(kernel, support, origin)
-        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= 4 * TILE_ENTRIES:
-            W = W.toarray()
-        columns = W.T.tocsr() if sparse.issparse(W) else np.ascontiguousarray(W.T)
-        self.cost = self.outputs + support.size / support.shape[0]
-        self.batch = max(BATCH[0], int(TILE_ENTRIES / 2 / self.cost))
+    @cached_property
+    def width(self) -> int:
+        """About how many numbers a sample takes, with its outputs."""
+        if self.formula is None:
+            return sum(self.coef.shape)
+        stored = (
+            s.cost if s.layout and s.layout.left == "sparse" else s.width
+            for s in self.formula.statistics
+        )
+        return int(len(self.offsets) + sum(stored))
 
-        def evaluate(X: Data, workers: Workers) -> Array:
-            values = mapped(kernel, X, origin) @ columns
-            return (values.toarray() if sparse.issparse(values) else values).T
+    def apply(
+        self, X: Data, finish: Finish, undecided: Callable[[Array, Array], Array] | None = None
+    ) -> Array:
+        """finish(values) for all samples, from batches of values of shape (outputs, batch).
 
-        self.evaluate = evaluate
+        If `finish` reads only signs, give undecided(values, errors): the samples whose result
+        could change if values were off by those errors. The others may then come from float32.
+        """
+        n, batch = X.shape[0], PANEL * max(1, BATCH_ENTRIES // self.width // PANEL)
+        workers = Workers(serial=bool(self.formula and self.formula.opaque))
+        quiet = np.errstate(under="ignore")
+        if n * self.cost < HAND_OFF and n <= batch:
+            with quiet:
+                return finish(self._values(X, workers))
 
-    def _tile(self, formula: Formula, coef: Data) -> None:
-        count = coef.shape[1]
-        # A costly kernel gets smaller tiles, for Ctrl-C to wait for.
-        entries = min(TILE_ENTRIES, math.ceil(TILE_WORK[1] / formula.cost))
-        height = min(count, CHUNK, math.ceil(entries / FEWEST_COLUMNS))
-        chunks = [(formula.rows[span], Sums(coef[:, span])) for span in spans(count, height)]
-        self.batch = min(max(entries // height // 64 * 64, FEWEST_COLUMNS), BATCH[1])
-        self.cost, self.opaque = self.cost + 2 * count * formula.cost, formula.opaque
+        def compute(span: slice) -> Array:
+            part = X if n <= batch else take(X, span)
+            if not (undecided and (rough := self._rough(part, workers))):
+                return finish(self._values(part, workers))
+            if len(again := undecided(*rough).nonzero()[0]):
+                rough[0][:, again] = self._values(take(part, again), workers)
+            return finish(rough[0])
 
-        def evaluate(X: Data, workers: Workers) -> Array:
-            packed = formula.pack(formula.embed(X))
-            total = chunks[0][1](formula.tile(chunks[0][0], packed))
-            for rows, sums in chunks[1:]:
-                workers.check()
-                total += sums(formula.tile(rows, packed))
-            return total
+        with quiet, workers:
+            if undecided and not (n > 4 * PANEL and self._suits_float32(X, undecided, workers)):
+                undecided = None
+            return np.concatenate(workers.map(compute, spans(n, batch), n * self.cost))
 
-        self.evaluate = evaluate
+    def _values(self, X: Data, workers: Workers) -> Array:
+        with np.errstate(all="ignore"):
+            if formula := self.formula:
+                tiles = Tiles.of(formula, formula.samples, formula.embed(self.features(X)))
+                values = tiles.sums(workers, self.coefficients) + self.offsets
+            elif self.coef.shape[1]:
+                values = self.coef @ np.array(X[:, self.support].T, float, order="C") + self.offsets
+            else:
+                values = self.offsets.repeat(X.shape[0], axis=1)
+        if not np.isfinite(values).all():
+            raise ValueError("The kernel is not finite for some rows of X: they are too large.")
+        return values
 
-    def apply(self, X: Data, finish: Callable[[Array], Array]) -> Array:
-        """finish(values) for all samples, from batches of values of shape (outputs, batch)."""
-        n, workers = X.shape[0], Workers(serial=self.opaque)
+    def _suits_float32(
+        self, X: Data, undecided: Callable[[Array, Array], Array], workers: Workers
+    ) -> bool:
+        if (
+            not self.formula
+            or self.formula.samples.count <= PANEL
+            or not self.formula.rounding < MAX_ROUNDING
+        ):
+            return False
+        rough = self._rough(take(X, slice(PANEL // 2)), workers)
+        return bool(rough and undecided(*rough).mean() < 1 - DECIDED)
 
-        def compute(batch: Data) -> Array:
-            with np.errstate(over="ignore", invalid="ignore"):
-                values = self.evaluate(batch, workers)
-            if not np.isfinite(values).all():
-                raise ValueError("The kernel is not finite for some rows of X: they are too large.")
-            return finish(values)
-
-        if n <= min(self.batch, BATCH[0]):
-            return compute(X)
-        with workers:
-            batch = min(self.batch, max(BATCH[0], (n // 256 + 1) * 64))
-            parts = workers.map(lambda span: compute(take(X, span)), spans(n, batch), n * self.cost)
-        return np.concatenate(parts)
+    def _rough(self, X: Data, workers: Workers) -> tuple[Array, Array] | None:
+        """Values from float32, and a bound on the error of each; None if there is no bound."""
+        formula = self.formula
+        assert formula
+        with np.errstate(all="ignore"):
+            samples = formula.embed(self.features(X))
+            tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
+            if not (both := tiles.bounded_sums(workers, self.coefficients)):
+                return None
+            values, errors = (
+                both[0] + self.offsets,
+                both[1] + 1e-20 * (1 + abs(self.coef.data).sum()),
+            )
+            # The bound is of first order, and leaves out overflow.
+            trusted = np.isfinite(values + errors).all(axis=0)
+            for new, reference in zip(samples.parts, formula.samples.parts, strict=True):
+                trusted &= new.norms <= FAR * reference.norms.max()
+        return np.where(trusted, values, 0), np.where(trusted, errors, np.inf)

@@ -1,47 +1,80 @@
 """Gram matrices of kernels with a short explicit feature map: K = F Fᵀ."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from skkernel._data import Array, Data, as_numbers
+from skkernel._data import Array, Data
 from skkernel._gram._base import Gram
-from skkernel._gram._tiled import CACHE_COST, STORE_WORK, Tiled
-from skkernel._pairwise._formula import Formula
-from skkernel._pairwise._statistics import shift, squared_norms
+from skkernel._gram._tiled import Tiled
+from skkernel._pairwise._vectors import compact, shift, squared_norms, used_columns
 from skkernel._runtime._threads import Workers
 from skkernel.kernels import Linear
 from skkernel.kernels._features import dimension, features
+from skkernel.kernels._scope import formula_of
 
-# A map is used if it has at most this many coordinates, or no more than a linear kernel's.
+# A map is used if it has no more coordinates than a linear kernel's, or at most this many.
 SHORT = 128
-# Sparse features are made dense, which opens the low-rank QP to them, up to this width and size.
-DENSE_WIDTH, DENSE_ENTRIES = 512, 2**25
+DENSE_WIDTH = 512  # sparse features up to this width are made dense, for the low-rank QP
+BYTES = 6 * 8  # for one entry of dense features, with the copies that this QP makes
+SCORE_ERROR = 1e-9  # a product with K that could round by more is computed with care
 
 
-def is_explicit(kernel: Any, X: Data) -> bool:
+def is_explicit(kernel: Any, X: Data, memory: float = math.inf) -> bool:
     size = dimension(kernel, X.shape[1]) if len(X.shape) == 2 else None
-    return size is not None and size <= max(SHORT, X.shape[1] + 1)
+    return size is not None and size <= max(X.shape[1] + 1, min(SHORT, memory / BYTES / X.shape[0]))
 
 
-def mapped(kernel: Any, X: Data, origin: Array | None) -> Data:
+def mapped(kernel: Any, X: Data, origin: Data | None) -> Data:
     """φ(X) − φ(origin)."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        F = features(kernel, as_numbers(X))
-        return F if origin is None else shift(F, features(kernel, origin[None])[0])
+    with np.errstate(all="ignore"):
+        F = features(kernel, X)
+        return F if origin is None else shift(F, features(kernel, origin.reshape(1, -1)))
+
+
+def accurate_product(coef: Data, F: Data) -> Data:
+    """coef @ F, with about six digits more than usual where its terms cancel.
+
+    Each factor is split into a head and a tail. The heads have so few bits, on a common grid,
+    that their product is exact.
+    """
+    bits = (53 - F.shape[0].bit_length()) // 2
+
+    def head(A: Data) -> Data:
+        A = A.copy()
+        values = A.data if sparse.issparse(A) else A
+        step = np.ldexp(1.0, max(-1000, np.frexp(abs(values).max(initial=0))[1] - bits))
+        values[...] = np.rint(values / step) * step
+        return A
+
+    with np.errstate(all="ignore"):
+        c, G = head(coef), head(F)
+        return c @ G + (c @ (F - G) + (coef - c) @ F)
+
+
+def feature_weights(kernel: Any, support: Data, coef: Data, origin: Data | None) -> Data:
+    """coef @ (φ(support) − φ(origin)), as accurately as the solver had it."""
+    F = mapped(kernel, support, origin)
+    W = accurate_product(coef, compact(F, columns := used_columns(F)))
+    if columns is None:
+        return W
+    return sparse.csr_array((W.data, columns[W.indices], W.indptr), (W.shape[0], F.shape[1]))
 
 
 class Factored(Gram):
     """A product with K is two thin products with F, whatever the number of columns."""
 
-    def __init__(self, F: Data, workers: Workers) -> None:
-        n, width = F.shape
-        if sparse.issparse(F) and width <= DENSE_WIDTH and n * width <= DENSE_ENTRIES:
+    cost = 5
+
+    def __init__(self, F: Data, workers: Workers, memory: float = 0) -> None:
+        n, width = (F := compact(F, used_columns(F))).shape
+        if sparse.issparse(F) and width <= DENSE_WIDTH and BYTES * n * width <= memory:
             F = F.toarray()
         self.F, self.workers = F, workers
         self.factor = None if sparse.issparse(F) else F
-        self.cost = 5
 
     def __len__(self) -> int:
         return int(self.F.shape[0])
@@ -49,28 +82,23 @@ class Factored(Gram):
     def _diagonal(self) -> Array:
         return squared_norms(self.F)
 
-    def _tiled(self, F: Data) -> Tiled:
-        formula = Formula(Linear(), F)
-        return Tiled(formula, formula.rows, self.workers)
+    @cached_property
+    def tiled(self) -> Gram:
+        """The same matrix, entry by entry."""
+        return Tiled(formula_of(Linear(), self.F), self.workers)
 
-    def block(self, index: Array) -> Array:
-        F = self.F[index]
-        if self.factor is not None and len(index) <= 512:
-            return F @ F.T.copy()
-        return self._tiled(F).block(np.arange(len(index)))
+    def block(self, index: Array, out: Array | None = None) -> Array:
+        if self.factor is not None and len(index) <= DENSE_WIDTH and out is None:
+            return (F := self.F[index]) @ F.T.copy()
+        return self.tiled.block(index, out)
 
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
-        return (self.F if rows is None else self.F[rows]) @ (coef @ self.F[columns])
+        careful = self.rounding * abs(coef).sum() * self.sizes[1] > SCORE_ERROR
+        weights = accurate_product(coef, self.F[columns]) if careful else coef @ self.F[columns]
+        return (self.F if rows is None else self.F[rows]) @ weights
 
     def subset(self, index: Array) -> Gram:
         return Factored(self.F[index], self.workers)
-
-    def _working(self, memory: float, exact: bool, index: Array | None = None) -> Gram:
-        tiled = self._tiled(self.F)
-        cost = tiled.formula.cost
-        # Tiles pay when they end up stored or cached, so that blocks are not recomputed.
-        stored = len(self) ** 2 * cost < STORE_WORK or cost > CACHE_COST
-        return tiled._working(memory, exact) if stored else self
 
 
 def factorise(gram: Gram, rank: int, error: float) -> Factored | None:

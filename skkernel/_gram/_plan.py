@@ -1,19 +1,133 @@
-"""The planner: what to store of a Gram matrix, and in which precision."""
+"""The planner: the one place that decides what is stored of a Gram matrix, and how precisely."""
+
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from skkernel._gram._base import Gram
-from skkernel._gram._stored import Stored
-from skkernel._runtime._costs import READ
+from skkernel._data import Array, Data
+from skkernel._gram._base import Gram, Repeated
+from skkernel._gram._factored import Factored
+from skkernel._gram._mixture import Mixture
+from skkernel._gram._tiled import Cached, Stored, Tiled
+from skkernel._pairwise._formula import Fitted, Samples
+from skkernel._pairwise._statistics import Lookup
+from skkernel._pairwise._tiles import SMALL_ROWS, Kernel, Tiles
+from skkernel._runtime._costs import CALL, READ
+from skkernel._runtime._threads import Workers
+from skkernel.kernels._scope import formula_of
+
+# Writing an entry of a large matrix, or reading it from beyond the processor's caches.
+MEMORY = 4 * READ
+# The rounds that find out which rows matter. A matrix that costs less is computed whole.
+ROUNDS = 700 * CALL
+# The float64 check of a float32 solution. A matrix that costs less stays in float64.
+CHECK = 80 * CALL
+FEWEST_ROWS = 512  # of a cache; a smaller one loses a round's rows before the next
 
 
 def store(gram: Gram, memory: float, reads: float) -> Gram:
-    """The matrix in memory, if that pays when each entry is read so many times; else `gram`."""
-    if 8 * len(gram) ** 2 > memory or gram.cost * reads <= gram.cost + 4 * READ * reads:
+    """The matrix in float64, if that pays when each entry is read so many times; else `gram`."""
+    return _stored(gram) if _pays(gram, memory, reads) else gram
+
+
+def _pays(gram: Gram, memory: float, reads: float) -> bool:
+    if 8 * len(gram) ** 2 > memory or gram.cost <= MEMORY:
+        return False
+    return reads * gram.single().cost > gram.cost / 2 + MEMORY * (1 + reads)
+
+
+def _stored(gram: Gram) -> Stored:
+    return Stored(gram.block(np.arange(len(gram))), gram.workers, gram.rounding)
+
+
+def one_draw(gram: Tiled, memory: float) -> Gram:
+    """`gram`, unless its kernel is estimated by sampling: solvers need one fixed matrix."""
+    if not gram.formula.opaque:
         return gram
-    return Stored(gram.block(np.arange(len(gram))), gram.workers)
+    rows, columns = (np.arange(first, len(gram), len(gram) // 16 + 2) for first in (0, 1))
+    first, second = (gram.between(rows, columns) for _ in range(2))
+    if np.allclose(first, second, rtol=1e-6, atol=0):
+        return gram
+    if 8 * len(gram) ** 2 > memory:
+        raise ValueError(
+            "The kernel gives other values each time, so its whole Gram matrix must be kept. That"
+            f" needs a cache_size of {8 * len(gram) ** 2 / 2**20:,.0f} MB."
+        )
+    return _stored(gram)
 
 
 def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gram:
-    """The quickest form for so many solves, within `memory` bytes. float32 unless `exact`."""
-    return gram._working(memory, exact)
+    """The quickest form for so many solves, in `memory` bytes; float64 if `exact`."""
+    n = len(gram)
+    if gram.matrix is not None:
+        return gram
+    if isinstance(gram, Repeated):
+        return Repeated(working_form(gram.source, memory, exact, solves), gram.index)
+    entries = gram.tiled if isinstance(gram, Factored) else gram
+    if not exact and n * n * entries.cost > CHECK:
+        entries = entries.single()
+    capacity = int(min(n, memory // (n * entries.dtype.itemsize)))
+    if n <= SMALL_ROWS or (capacity == n and n * n * entries.cost < solves * ROUNDS):
+        return _stored(entries)
+    if isinstance(gram, Mixture):
+        share = memory / len(gram.parts)
+        return Mixture(
+            [working_form(part, share, exact, solves) for part in gram.parts], gram.weights
+        )
+    if entries.cost > 2 * MEMORY and capacity >= min(n, FEWEST_ROWS):
+        return Cached(entries, capacity)
+    return gram if isinstance(gram, Factored) else entries
+
+
+class Matrices:
+    """The Gram matrices of many kernels on the same samples, with their common work done once.
+
+    Samples are embedded once. A matrix is stored if that pays, and so are costly statistics such
+    as distances, all within `memory` bytes. Each stored matrix overwrites the last.
+    """
+
+    READS = 20  # of an entry, by the folds and the values of C of a search
+
+    def __init__(self, X: Data, memory: float, workers: Workers) -> None:
+        self.X, self.memory, self.workers = X, memory, workers
+        self.matrix = np.empty((0, 0))
+        self.fitted: Fitted = {}
+        self.kept: dict[Hashable, Array] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self.matrix.nbytes * (1 + len(self.kept))
+
+    def of(self, kernel: Any, largest: float = 1.0) -> Gram:
+        formula = formula_of(kernel, self.X, self.fitted, largest)
+        self.fitted = {key: self.fitted[key] for key in formula.keys}
+        self.kept = {key: self.kept[key] for key in formula.keys if key in self.kept}
+        gram, n = Tiled(formula, self.workers), self.X.shape[0]
+        if not _pays(gram, self.memory / 2, self.READS):
+            return one_draw(gram, self.memory)
+        self.matrix = self.matrix if len(self.matrix) else np.empty((n, n))
+        statistics, parts = list(gram.tiles.kernel.statistics), list(formula.samples.parts)
+        for i, (key, statistic) in enumerate(zip(formula.keys, statistics, strict=False)):
+            room = self.nbytes + self.matrix.nbytes <= self.memory
+            if (
+                key not in self.kept
+                and room
+                and statistic.cost > 2 * MEMORY
+                and not statistic.opaque
+            ):
+                alone = Samples(n, [parts[i]], [])
+                self.kept[key] = Tiles(Kernel.of_statistic(statistic), alone, alone).symmetric(
+                    self.workers
+                )
+            if key in self.kept:
+                statistics[i] = Lookup()
+                parts[i] = statistics[i].embed(self.kept[key])
+        cost = formula.cost + sum(
+            new.cost - old.cost for new, old in zip(statistics, formula.statistics, strict=False)
+        )
+        samples = Samples(n, parts, formula.samples.own)
+        tiles = Tiles(
+            gram.tiles.kernel._replace(statistics=statistics, cost=cost), samples, samples
+        )
+        return Stored(tiles.symmetric(self.workers, out=self.matrix), self.workers)

@@ -194,7 +194,11 @@ def _learner(
 ) -> Learner:
     """The planner may store Gram matrices in half the cache, the costliest first."""
     X, memory = training.data.distinct, training.settings.memory
-    grams = [_kernel.gram_of(k, X, training.origin, workers, C) for _, k in training.kernel.kernels]
+    kernels = training.kernel.kernels
+    grams = [
+        _kernel.gram_of(k, X, training.origin, workers, memory / len(kernels), C)
+        for _, k in kernels
+    ]
     room = memory / 2
     for m in np.argsort([-gram.cost for gram in grams], kind="stable"):
         grams[m] = store(grams[m], room, READS)

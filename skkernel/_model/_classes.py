@@ -94,6 +94,25 @@ def votes(ballot: Data, wins: Array) -> Array:
     return (ballot @ wins.astype(float)).T + np.arange(ballot.shape[0])
 
 
+def winners(ballot: Data, values: Array) -> Array:
+    """Each sample's class by vote. As in SVC, exactly zero counts for the later class of a pair."""
+    if len(values) == 1:
+        return (values[0] >= 0).astype(np.intp)
+    return votes(ballot, values > 0).argmax(axis=1)
+
+
+def undecided(ballot: Data, values: Array, errors: Array) -> Array:
+    """The samples whose winner could be another if the values were off by these errors."""
+    unsure = abs(values) <= errors
+    if len(values) == 1:
+        return unsure[0]
+    # The votes with every unsure pair counted as a draw, and the most that those can change them.
+    middle = votes(ballot, np.where(unsure, 0.5, values > 0))
+    swing = (abs(ballot) @ unsure.astype(float)).T / 2
+    contenders = middle + swing >= (middle - swing).max(axis=1, keepdims=True)
+    return (contenders.sum(axis=1) > 1) & unsure.any(axis=0)
+
+
 def one_vs_rest(ballot: Data, values: Array) -> Array:
     """The votes, plus less than a third for the sum of each class's decision values."""
     confidence = (ballot @ values).T

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
-from skkernel._checks import NATURAL, NON_NEGATIVE, REAL, check, warn
+from skkernel._checks import NON_NEGATIVE, REAL, check, warn
 from skkernel._data import Array, Data
 from skkernel._gram import (
     Factored,
@@ -13,17 +13,18 @@ from skkernel._gram import (
     Stored,
     Tiled,
     Workers,
-    check_symmetric,
     is_explicit,
     mapped,
+    one_draw,
 )
 from skkernel._model._input import as_input as as_input
 from skkernel._model._input import is_precomputed as is_precomputed
 from skkernel._model._input import reads_vectors as reads_vectors
 from skkernel._model._training import TrainingSet
-from skkernel._pairwise._formula import Formula
-from skkernel._pairwise._statistics import centre
-from skkernel.kernels._tree import freeze
+from skkernel._pairwise._tiles import check_symmetric
+from skkernel._pairwise._vectors import centre
+from skkernel.kernels._scope import formula_of
+from skkernel.kernels._tree import DEGREE, check_nesting, freeze
 from skkernel.kernels._vector import from_name
 
 NAMES = ("linear", "poly", "rbf", "sigmoid", "precomputed")
@@ -40,7 +41,8 @@ def check_arguments(estimator: Any) -> None:
         check(
             "kernel, unless it is a kernel object such as Gaussian() or a function,", kernel, NAMES
         )
-    check("degree", estimator.degree, NATURAL)
+    check_nesting(kernel)
+    check("degree", estimator.degree, DEGREE)
     check(
         "gamma",
         estimator.gamma,
@@ -80,29 +82,30 @@ def restore(saved: Saved) -> Any:
     return from_name(*saved) if isinstance(saved, list) else saved
 
 
-def origin_of(kernel: Any, X: Data) -> Array | None:
+def origin_of(kernel: Any, X: Data, memory: float) -> Data | None:
     """The sample from which to measure explicit features, lest an offset drown their spread."""
-    if not is_explicit(kernel, X):
+    if not is_explicit(kernel, X, memory):
         return None
     origin = centre(X)
-    return origin if origin.any() else None
+    return origin if abs(origin).sum() else None
 
 
 def gram_of(
-    kernel: Any, X: Data, origin: Array | None, workers: Workers, largest: float = 1.0
+    kernel: Any, X: Data, origin: Data | None, workers: Workers, memory: float, largest: float = 1.0
 ) -> Gram:
     """The Gram matrix of all rows of X, accurate enough for coefficients up to `largest`."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if is_explicit(kernel, X):
-            return checked(Factored(mapped(kernel, X, origin), workers))
-        formula = Formula(kernel, X, largest=largest)
-        return checked(Tiled(formula, formula.rows, workers))
+    if origin is not None or is_explicit(kernel, X, memory):
+        return checked(Factored(mapped(kernel, X, origin), workers, memory))
+    gram = checked(Tiled(formula_of(kernel, X, largest=largest), workers))
+    return one_draw(gram, memory)
 
 
 def stored(K: Array, workers: Workers) -> Stored:
-    """A precomputed Gram matrix."""
-    check_symmetric(K)
-    return checked(Stored(np.ascontiguousarray(K.T if K.flags.f_contiguous else K), workers))
+    """A precomputed Gram matrix. Rows of the result are columns of K, as in prediction."""
+    symmetric = check_symmetric(K) <= 1e-14 * abs(K.diagonal()).max()
+    return checked(
+        Stored(K if symmetric and K.flags.c_contiguous else np.ascontiguousarray(K.T), workers)
+    )
 
 
 def checked(gram: AnyGram) -> AnyGram:

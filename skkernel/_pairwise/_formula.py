@@ -1,186 +1,208 @@
-"""Any kernel, turned into a few pairwise statistics and one elementwise function of them."""
+"""A kernel's expression, with its statistics fitted to some reference samples."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.gaussian_process import kernels as sk
 
-from skkernel._data import Array, Data, Index
-from skkernel._pairwise._arrays import power
-from skkernel._pairwise._called import Called
-from skkernel._pairwise._sklearn import known_profile
+from skkernel._data import Array, Data
+from skkernel._pairwise._derivative import Dual, plain
+from skkernel._pairwise._expression import CONSTANT, STATISTIC, Expression, evaluate
 from skkernel._pairwise._statistics import Embedded, Statistic
+from skkernel._runtime._costs import ELEMENTARY_FUNCTION
+from skkernel._runtime._elementary import ELEMENTARY
 
-# From the values of all statistics to an array that the caller may overwrite, or to a constant.
-Term = Callable[[Sequence[Array]], Any]
-Profile = Callable[[Array], Array]
 Fitted = dict[Hashable, tuple[Statistic, Embedded]]
 
 # A larger relative error of float64 kernel values is worth a slower, careful statistic.
 MAX_ERROR = 1e-11
 # So is a larger error of a kernel value times its coefficient.
 MAX_TERM_ERROR = 1e-8
-EPSILONS = np.array([0, np.finfo(np.float64).eps, np.finfo(np.float32).eps])
+FLOAT64 = np.dtype(np.float64)
+DOUBLE, SINGLE = (float(np.finfo(dtype).eps) for dtype in (np.float64, np.float32))
+# float32 is used for magnitudes within this factor of 1, whose products it can still hold.
+SINGLE_RANGE = 1e15
 
 
-class Rows:
-    """Samples, embedded for each statistic of a formula."""
+@dataclass(frozen=True)
+class Source:
+    """A statistic of select(X), for some part of the data. Equal keys mean equal values."""
 
-    __slots__ = ("parts",)
+    key: Hashable
+    statistic: Any = field(compare=False)
+    reference: Data = field(compare=False)
+    select: Callable[[Data], Data] = field(compare=False, default=lambda X: X)
+    weights: Dual | None = field(compare=False, default=None)
+    """The weights of the statistic's features, if they carry derivatives."""
 
-    def __init__(self, parts: list[Embedded]) -> None:
-        self.parts = parts
+    def weighted(self, weights: Any) -> "Source":
+        if self.weights is not None:
+            raise TypeError("Features that are weighted twice have no analytic gradient.")
+        statistic, dual = self.statistic.weighted(plain(weights)), isinstance(weights, Dual)
+        key = self.key, statistic.key, dual and id(weights)
+        return replace(self, key=key, statistic=statistic, weights=weights if dual else None)
 
-    def __len__(self) -> int:
-        return len(self.parts[0])
 
-    def __getitem__(self, rows: Index) -> "Rows":
-        return Rows([part[rows] for part in self.parts])
+@dataclass(slots=True)
+class Samples:
+    """Samples, embedded for each statistic, with the values that depend on one sample alone."""
 
-    def astype(self, dtype: Any) -> "Rows":
-        return Rows([part.astype(dtype) for part in self.parts])
+    count: int
+    parts: list[Embedded]
+    own: list[Array]
+    dtype: Any = FLOAT64
+
+    def astype(self, dtype: Any) -> "Samples":
+        parts, own = ([each.astype(dtype) for each in group] for group in (self.parts, self.own))
+        return Samples(self.count, parts, own, np.dtype(dtype))
 
 
 class Formula:
-    """A kernel or callable, bound to the reference samples X.
+    """The kernel that a traced symbol stands for, on `count` reference samples.
 
     Attributes
     ----------
-    rows : the reference samples, embedded.
-    cost : rough nanoseconds for one entry.
-    rounding : the relative error of an entry in float32; infinite if float32 cannot be used.
+    expression : the kernel of a pair of samples.
+    sources, statistics : each statistic; those of `expression` come first, in its order.
+    samples : the reference samples, embedded.
+    cost : of one entry in float32.
     opaque : whether some part is only called, and so is not known to be symmetric.
 
-    Formulas on the same X that are given the same `fitted` dictionary share their statistics.
+    Formulas on the same samples that get the same `fitted` dictionary share their statistics.
     `largest` is the largest coefficient that kernel values will be multiplied by.
     """
 
     def __init__(
-        self, kernel: Any, X: Data, fitted: Fitted | None = None, largest: float = 1.0
+        self, root: Any, count: int, fitted: Fitted | None = None, largest: float = 1.0
     ) -> None:
-        self.max_error = min(MAX_ERROR, MAX_TERM_ERROR / largest)
+        self.root, self.expression = root, Expression([root])
+        self.own = Expression(list(self.expression.own), diagonal=True)
+        self.sources: list[Source] = list(self.expression.statistics | self.own.statistics)
         self.fitted = {} if fitted is None else fitted
-        self.sources: dict[Hashable, tuple[Statistic, Callable[[Data], Data]]] = {}
-        self.readers: dict[Hashable, int] = {}
-        self.rounding = 0.0
-        scope = Scope(self, X)
-        self.combine = scope.term(kernel)
-        if not self.sources:  # a constant: only calling it gives a matrix of the right shape
-            self.combine = scope.called(sk.ConstantKernel(self.combine([])))
-        self.statistics = [statistic for statistic, _ in self.sources.values()]
-        self.rows = Rows([self.fitted[key][1] for key in self.sources])
-        self.cost = 100 * sum(statistic.cost + 0.1 for statistic in self.statistics)
+        self.keys: list[Hashable] = [source.key for source in self.sources]
+        self._fit([source.statistic for source in self.sources], count)
+        careful = [statistic.careful() for statistic in self.statistics]
+        if any(careful) and not self._distance_error() <= min(MAX_ERROR, MAX_TERM_ERROR / largest):
+            self.keys = [
+                (key, "careful") if s else key for key, s in zip(self.keys, careful, strict=True)
+            ]
+            self._fit(careful, count)
         self.opaque = any(statistic.opaque for statistic in self.statistics)
+        self.cost = sum(statistic.cost for statistic in self.statistics) + sum(
+            ELEMENTARY_FUNCTION if operation in ELEMENTARY else 1
+            for operation, _ in self.expression.steps
+        )
 
-    def embed(self, X: Data) -> Rows:
-        return Rows([statistic.embed(select(X)) for statistic, select in self.sources.values()])
+    def _fit(self, statistics: Sequence[Any], count: int) -> None:
+        for key, statistic, source in zip(self.keys, statistics, self.sources, strict=True):
+            if key not in self.fitted:
+                self.fitted[key] = statistic, statistic.fit(source.reference)
+        self.statistics = [self.fitted[key][0] for key in self.keys]
+        self.samples = self._samples(count, [self.fitted[key][1] for key in self.keys])
 
-    def pack(self, columns: Rows) -> list[Any]:
-        return [s.pack(part) for s, part in zip(self.statistics, columns.parts, strict=True)]
+    def embed(self, X: Data) -> Samples:
+        with np.errstate(all="ignore"):
+            both = zip(self.statistics, self.sources, strict=True)
+            parts = [statistic.embed(source.select(X)) for statistic, source in both]
+        return self._samples(X.shape[0], parts)
 
-    def pairs(self, rows: Rows, packed: list[Any]) -> list[Array]:
-        """The matrix of each statistic."""
-        return [
-            s.pairs(*both) for s, *both in zip(self.statistics, rows.parts, packed, strict=True)
+    def _samples(self, count: int, parts: list[Embedded]) -> Samples:
+        samples = Samples(count, parts, [])
+        for values in self.on_diagonal(self.own, samples) if self.own.outputs else ():
+            if not np.isfinite(values).all():
+                raise ValueError(
+                    "The kernel needs a finite, non-negative K(x, x) to normalise by, but some"
+                    " sample has none. Scale the data, or choose other parameters."
+                )
+            samples.own.append(np.full(count, values, float))
+        return samples
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """K(x, x) for each reference sample."""
+        (values,) = self.on_diagonal(Expression([self.root], diagonal=True), self.samples)
+        return np.full(self.samples.count, values, float)
+
+    def on_diagonal(
+        self, expression: Expression, samples: Samples, constant: Any = plain
+    ) -> list[Any]:
+        return self._evaluate(
+            expression, lambda i: self.statistics[i].diagonal(samples.parts[i]), (), constant
+        )
+
+    def _evaluate(
+        self,
+        expression: Expression,
+        statistic: Callable[[int], Any],
+        own: Any,
+        constant: Any = plain,
+    ) -> list[Any]:
+        """An expression's values, given those of the statistic at each position in `sources`."""
+        sources = list(expression.statistics)
+
+        def read(kind: str, number: int) -> Any:
+            if kind is STATISTIC:
+                return statistic(self._positions[sources[number]])
+            return constant(expression.constants[number]) if kind is CONSTANT else own[number]
+
+        with np.errstate(all="ignore"):
+            return evaluate(expression.steps, expression.outputs, read)
+
+    @cached_property
+    def _positions(self) -> dict[Source, int]:
+        return {source: i for i, source in enumerate(self.sources)}
+
+    # ---- Rounding errors, estimated where they are at their worst
+
+    def _probe(self, errors: list[float], dtype: Any = float) -> Array:
+        """The kernel at each statistic's worst value and at 0, where tanh is steepest.
+
+        The second column has the errors, in the direction that makes the samples less alike.
+        """
+        worst = [(statistic.worst or (1.0,))[0] for statistic in self.statistics]
+        own = self._evaluate(self.own, lambda i: np.array(worst[i : i + 1], dtype), ())
+
+        def statistic(i: int) -> Array:
+            error = errors[i] if self.statistics[i].is_distance else -errors[i]
+            return np.array([[worst[i], worst[i] + error], [0, abs(error)]], dtype)
+
+        return np.broadcast_to(self._evaluate(self.expression, statistic, own)[0], (2, 2))
+
+    def _distance_error(self) -> float:
+        kernel = self._probe(
+            [DOUBLE * s.worst[1] if s.is_distance and s.worst else 0 for s in self.statistics]
+        )
+        return (
+            max(abs(moved - exact) / abs(exact or 1) for exact, moved in kernel.tolist())
+            + 2 * DOUBLE
+        )
+
+    @cached_property
+    def rounding(self) -> float:
+        """The relative error of an entry in float32; infinite if float32 cannot be used."""
+        errors = [
+            statistic.worst[1] if statistic.worst else math.inf for statistic in self.statistics
         ]
-
-    def tile(self, rows: Rows, packed: list[Any]) -> Array:
-        """The kernel of each row with each packed column."""
-        return self.combine(self.pairs(rows, packed))
-
-    def diagonal(self, rows: Rows) -> Array:
-        parts = zip(self.statistics, rows.parts, strict=True)
-        return self.combine([statistic.diagonal(part) for statistic, part in parts])
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What a kernel builds its term with: the formula, and the part of the data that it sees.
-
-    Terms must be evaluated once each, in the order in which they were built.
-    """
-
-    formula: Formula
-    X: Data
-    path: tuple[Hashable, ...] = ()
-    select: Callable[[Data], Data] = lambda X: X
-
-    def narrow(self, key: Hashable, select: Callable[[Data], Data]) -> "Scope":
-        """The scope of a kernel that sees select(X). Equal keys mean equal selections."""
-        return replace(
-            self, X=select(self.X), path=(*self.path, key), select=lambda X: select(self.select(X))
-        )
-
-    def term(self, kernel: Any) -> Term:
-        """The term of any kernel. scikit-learn's are matched exactly: subclasses may differ."""
-        kind = type(kernel)
-        if hasattr(kernel, "_term"):
-            return kernel._term(self)
-        if kind is sk.Sum or kind is sk.Product:
-            return fold(
-                np.add if kind is sk.Sum else np.multiply, *map(self.term, (kernel.k1, kernel.k2))
+        sizes = abs(np.concatenate([errors, *(own[own != 0] for own in self.samples.own)]))
+        if not (len(errors) and 1 / SINGLE_RANGE < sizes.min() <= sizes.max() < SINGLE_RANGE):
+            return math.inf
+        errors = [SINGLE * error for error in errors]
+        kernel = self._probe(errors)
+        if not 1 / SINGLE_RANGE < abs(kernel[:, 0]).max() < SINGLE_RANGE:
+            return math.inf
+        with np.errstate(all="ignore"):
+            change = abs(np.stack([kernel, self._probe(errors, np.float32)]) - kernel[:, :1]).max()
+            return (
+                float(
+                    np.nan_to_num(change / abs(kernel[:, 0]).max(), nan=math.inf, posinf=math.inf)
+                )
+                + 2 * SINGLE
             )
-        if kind is sk.Exponentiation:
-            base, exponent = self.term(kernel.kernel), int(kernel.exponent)
-            self.formula.rounding *= max(1, exponent)
-            return lambda values: (
-                b**exponent if isinstance(b := base(values), float) else power(b, exponent)
-            )
-        if kind is sk.ConstantKernel or kind is sk.WhiteKernel:
-            # White noise is not a function of two samples: kernel(X, Y) leaves it out.
-            constant = float(kernel.constant_value) if kind is sk.ConstantKernel else 0.0
-            return lambda values: constant
-        if known := known_profile(kernel):
-            return self.profile(*known)
-        return self.called(kernel)
 
-    def called(self, kernel: Any) -> Term:
-        return self.profile(Called(kernel, getattr(kernel, "requires_vector_input", False)))
-
-    def profile(self, statistic: Statistic, profile: Profile = lambda values: values) -> Term:
-        """The term profile(statistic). The profile may overwrite its argument."""
-        formula, key = self.formula, (self.path, statistic.key)
-        if key not in formula.fitted:
-            formula.fitted[key] = statistic, statistic.fit(self.X)
-        statistic = formula.fitted[key][0]
-        double, single = _rounding(statistic, profile)
-        if not double <= formula.max_error and (careful := statistic.careful()):
-            return self.profile(careful, profile)
-        formula.rounding += single
-        formula.sources.setdefault(key, (statistic, self.select))
-        position = list(formula.sources).index(key)
-        readers = formula.readers
-        turn = readers[key] = readers.get(key, 0) + 1
-        # The last reader of a statistic may overwrite it.
-        return lambda values: profile(
-            values[position] if turn == readers[key] else values[position].copy()
-        )
-
-
-def fold(operation: np.ufunc, first: Term, second: Term) -> Term:
-    """The sum or the product of two terms, computed in place."""
-
-    def term(values: Sequence[Array]) -> Any:
-        a, b = first(values), second(values)
-        if isinstance(a, float):
-            a, b = b, a
-        return float(operation(a, b)) if isinstance(a, float) else operation(a, b, out=a)
-
-    return term
-
-
-def _rounding(statistic: Statistic, profile: Profile) -> tuple[float, float]:
-    """The worst relative error of profile(statistic) in float64 and in float32."""
-    if statistic.worst is None:
-        return 0.0, math.inf
-    value, error = statistic.worst
-    with np.errstate(all="ignore"):
-        # A profile that saturates, as tanh does, is steepest near 0.
-        kernel = profile(np.add.outer([value, 0], error * EPSILONS))
-        change = abs(kernel - kernel[:, :1]).max(axis=0)
-        _, double, single = change / abs(kernel[:, 0]).max() + 2 * EPSILONS
-    in_range = 1e-15 < error < 1e15 and math.isfinite(single)
-    return double, single if in_range else math.inf
+    @cached_property
+    def single(self) -> Samples:
+        """The reference samples in float32."""
+        return self.samples.astype(np.float32)

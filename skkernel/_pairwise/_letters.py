@@ -4,7 +4,7 @@ Long strings are worked on in pieces, so that Ctrl-C never waits for one large s
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,15 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from skkernel._data import Array, Data, Index
 from skkernel._pairwise._table import Table
-
-Check = Callable[[], None]  # called between pieces; raises if a worker thread should stop
+from skkernel._runtime._threads import checkpoint
 
 PIECE = 2**21  # words in one sort
 MAX_COUNTS = 10**8  # each takes about 60 bytes while they are merged
-
-
-def proceed() -> None:
-    """The check of the main thread, which Ctrl-C reaches by itself."""
 
 
 @dataclass(slots=True)
@@ -84,7 +79,7 @@ class Counts(NamedTuple):
     times: Array
 
 
-def count_words(strings: Strings, masks: Array, check: Check, most: float = np.inf) -> Counts:
+def count_words(strings: Strings, masks: Array, most: float = np.inf) -> Counts:
     """Count each run of letters times each mask. Gives up once over `most` words differ."""
     k, pieces = masks.shape[1], []
     total = int(np.maximum(strings.stop - strings.start - k + 1, 0).sum()) * len(masks)
@@ -94,7 +89,7 @@ def count_words(strings: Strings, masks: Array, check: Check, most: float = np.i
             f"{MAX_COUNTS:,}. Lower k or m, or use fewer or shorter strings."
         )
     for owner, first in strings.runs(k, PIECE // len(masks) // (1 + k // 32)):
-        check()
+        checkpoint()
         words, word = _distinct(sliding_window_view(strings.letters, k)[first])
         if not masks.all():
             words, blanked = _distinct((words[:, None] * masks).reshape(-1, k))
@@ -105,14 +100,14 @@ def count_words(strings: Strings, masks: Array, check: Check, most: float = np.i
             return pieces[-1]
     if not pieces:
         return Counts(as_keys(masks[:0]), np.empty(0, int), np.empty(0, int), np.empty(0))
-    return pieces[0] if len(pieces) == 1 else _joined(pieces, check)
+    return pieces[0] if len(pieces) == 1 else _joined(pieces)
 
 
-def _joined(pieces: list[Counts], check: Check) -> Counts:
+def _joined(pieces: list[Counts]) -> Counts:
     """The counts of all pieces. A string may have a part in several."""
     words, places = [], [np.empty(len(piece.words), int) for piece in pieces]
     known = 0
-    for spans, keys in _ranges([piece.words for piece in pieces], check):
+    for spans, keys in _ranges([piece.words for piece in pieces]):
         found, position = _distinct(as_letters(keys))
         for place, span in zip(places, spans, strict=True):
             own, position = np.split(position, [span.stop - span.start])
@@ -121,21 +116,21 @@ def _joined(pieces: list[Counts], check: Check) -> Counts:
         known += len(found)
     pairs = [p.owner * known + place[p.word] for p, place in zip(pieces, places, strict=True)]
     entries = []
-    for spans, keys in _ranges(pairs, check):
+    for spans, keys in _ranges(pairs):
         found, position = np.unique(keys, return_inverse=True)
         count = np.concatenate([p.times[span] for p, span in zip(pieces, spans, strict=True)])
         entries.append((*np.divmod(found, known), np.bincount(position, count)))
     return Counts(*map(_concatenate, [words, *zip(*entries, strict=True)]))
 
 
-def _ranges(parts: list[Array], check: Check) -> Iterator[tuple[list[slice], Array]]:
+def _ranges(parts: list[Array]) -> Iterator[tuple[list[slice], Array]]:
     """Split sorted arrays by value, about a piece at a time: each one's span, and their values."""
     gap = 2**10
     step = max(1, PIECE // gap // (1 + parts[0].itemsize // 32))
     cuts = np.sort(np.concatenate([part[::gap] for part in parts]))[step::step]
     bounds = np.array([[0, *part.searchsorted(cuts), len(part)] for part in parts])
     for starts, stops in itertools.pairwise(bounds.T):
-        check()
+        checkpoint()
         spans = list(map(slice, starts, stops))
         yield spans, np.concatenate([part[span] for part, span in zip(parts, spans, strict=True)])
 

@@ -1,16 +1,80 @@
-"""Pairwise statistics: the part of a kernel that compares two rows."""
+"""Pairwise statistics: the part of a kernel that compares two samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from skkernel._data import Array, Data, as_numbers
-from skkernel._pairwise._arrays import SparseRows, add_shared, aligned, inverted, product
+from skkernel._data import Array, Data, Index, as_numbers
+from skkernel._pairwise._vectors import (
+    SparseRows,
+    Vectors,
+    as_csr,
+    centre,
+    compact,
+    row_sums,
+    shift,
+    squared_norms,
+    used_columns,
+)
+from skkernel._runtime._costs import CALL, READ, SPARSE
 
-Embedded = Any  # one entry per sample; has len, indexing by rows, and astype if float32 is allowed
+Embedded = Any  # samples in the form that a statistic reads; with `astype` if float32 is allowed
+
+
+class Sum(NamedTuple):
+    """A statistic that is Σ term(xᵢ, zᵢ) over the features.
+
+    A distance is also norm(x) + norm(z) − 2 Σ overlap(xᵢ, zᵢ), with norm(x) = Σ term(xᵢ, 0). That
+    *expanded* form skips zeros, but cancels digits between close samples.
+    """
+
+    term: Callable[[Any, Any], Any]
+    overlap: Callable[[Any, Any], Any] | None
+    degree: int
+    """term(c x, c z) is c ** degree times term(x, z)."""
+    cost: float
+
+
+def _positive(x: Any) -> Any:
+    return np.maximum(x, float(np.finfo(x.dtype).tiny))
+
+
+SUMS = {
+    "dot": Sum(np.multiply, None, 2, 1),
+    "sqeuclidean": Sum(lambda x, z: (d := x - z) * d, np.multiply, 2, 1),
+    "cityblock": Sum(
+        lambda x, z: abs(x - z), lambda x, z: (abs(x) + abs(z) - abs(x - z)) * 0.5, 1, 2
+    ),
+    "chi2": Sum(
+        lambda x, z: (d := x - z) * d / _positive(x + z),
+        lambda x, z: 2 * x * z / _positive(x + z),
+        1,
+        8,
+    ),
+    "intersection": Sum(np.minimum, None, 1, 2),
+    "hamming": Sum(lambda x, z: np.minimum(abs(x - z), 1), None, 0, 2),  # of whole numbers
+}
+
+
+class Layout(NamedTuple):
+    """What the fused loop must know of a statistic when its code is written."""
+
+    left: str
+    """"dense", "sparse" or "stored"."""
+    right: str
+    kind: str = "dot"
+    expanded: bool = False
+
+    def step(self, x: Any, z: Any) -> Any:
+        """What one feature adds to the total."""
+        kind: Any = SUMS[self.kind]
+        return kind.overlap(x, z) if self.expanded else kind.term(x, z)
+
+    def finish(self, total: Any, left_norm: Any, right_norm: Any) -> Any:
+        return np.maximum(total * -2 + (left_norm + right_norm), 0) if self.expanded else total
 
 
 class Statistic(ABC):
@@ -20,21 +84,26 @@ class Statistic(ABC):
     those, from several threads at once unless the statistic is `opaque`.
     """
 
-    cost: float = 1.0
-    """Rough nanoseconds for one pair, which decides whether kernel rows are worth caching."""
-
-    opaque: bool = False
-    """Whether it comes from a function that is only called, and may be neither symmetric nor
-    safe to call from several threads."""
-
+    cost: float
+    """Of one pair."""
+    layout: Layout | None = None
+    """None unless the fused loop can compute it, from `Vectors` of `width` features."""
+    width = 0
+    is_distance = False
+    opaque = False
+    """Whether it calls a function that may be neither symmetric nor safe in threads."""
     worst: tuple[float, float] | None = None
-    """A value of the statistic where rounding is at its worst, and that error in units of the
-    machine epsilon. None if the statistic is computed in float64 only."""
+    """A value where rounding is at its worst, and that error in units of the machine epsilon.
+    None if the statistic is computed in float64 only."""
+    bounded = False
+    """Whether its rounding error is within the bound that the fused loop assumes."""
+    refine: Callable[..., None] | None = None
+    """Corrects a tile of the fused loop in place. It takes the tile, then what `pairs` takes."""
 
     @property
     def key(self) -> Hashable:
         """Statistics with equal keys are computed once for all terms of a composite kernel."""
-        return type(self)
+        return self
 
     def fit(self, X: Data) -> Embedded:
         """Learn from the reference samples, and return them embedded."""
@@ -44,237 +113,161 @@ class Statistic(ABC):
     def embed(self, X: Data) -> Embedded:
         """Check the samples and bring them into the form that `pairs` reads."""
 
-    def pack(self, columns: Embedded) -> Any:
-        """Lay out a few hundred samples as the right operand of many calls of `pairs`."""
-        return columns
+    def pairs(self, A: Embedded, rows: Index, B: Embedded, columns: Index) -> Array:
+        """A new matrix of the statistic, without the fused loop."""
+        assert self.layout
+        x, z = A.left[rows], B.right[columns]
+        if self.layout.kind == "dot" or self.layout.expanded:
+            return self.layout.finish(x @ z.T, A.norms[rows, None], B.norms[columns])
+        return self.layout.step(x[:, None], z).sum(axis=2)
 
-    @abstractmethod
-    def pairs(self, rows: Embedded, packed: Any) -> Array:
-        """A new C-ordered matrix of the statistic, in the precision of the operands."""
-
-    @abstractmethod
-    def diagonal(self, rows: Embedded) -> Array:
-        """A new vector with the statistic of each sample and itself."""
+    def diagonal(self, A: Embedded) -> Array:
+        """The statistic of each sample and itself."""
+        return np.zeros(len(A.norms)) if self.is_distance else A.norms
 
     def careful(self) -> "Statistic | None":
         """A slower equivalent for kernels that would magnify this one's rounding errors."""
         return None
 
-
-class Dot(Statistic):
-    """x·z, by a dense or a sparse product, whichever the density of the data favours."""
-
-    # Nanoseconds for one pair of samples and a feature that is: in a dense product; stored in a
-    # sparse row, against a dense row of the table; stored in both, through the inverted index.
-    DENSE, TABLE, INDEX = 0.01, 0.03, 1.0
-    # Below this many entries a dense copy is always cheap, and needs nothing compiled.
-    TINY = 50_000
-    extra = 0  # features that embedding appends
-
-    def fit(self, X: Data) -> Embedded:
-        X = as_numbers(X)
-        n, self.width = X.shape
-        self.sparse, self.cost = False, 0.1 + self.DENSE * self.width
-        if self.width > 2000 or (n * self.width > self.TINY and self.width > 24):
-            if sparse.issparse(X):
-                share = np.bincount(X.indices, minlength=self.width) / n
-            else:
-                share = (X[:: n // 256 + 1] != 0).mean(axis=0)
-            self._consider_sparse(share)
-        return self._fit(self._convert(X))
-
-    def _consider_sparse(self, share: Array) -> None:
-        """Change to sparse products if cheaper, given the share of rows with each feature."""
-        # Common features go in the table. A few rare ones are not worth a second pass.
-        common = (share * self.INDEX > self.TABLE) | (self.width <= 512)
-        table = self.TABLE * (1 if common.sum() <= 300 else 2)  # a large one leaves the cache
-        cost = 0.25 + share @ np.where(common, table, self.INDEX * share + 0.005)
-        if cost < 0.75 * self.cost:  # packing sparse rows costs more too
-            self.sparse, self.cost = True, cost
-            common = np.append(common, np.ones(self.extra, bool))
-            self.slot = np.where(common, common.cumsum() - 1, -1).astype(np.int32)
-            self.common = int(common.sum())
-
-    def embed(self, X: Data) -> Embedded:
-        X = as_numbers(X)
-        if X.shape[1] != self.width:
-            raise ValueError(f"Cannot compare vectors of {X.shape[1]} and {self.width} features.")
-        return self._embed(self._convert(X))
-
-    def _convert(self, X: Data) -> Data:
-        if not self.sparse:
-            return X.toarray() if sparse.issparse(X) else X
-        if not sparse.issparse(X):
-            flat = np.flatnonzero(X != 0)  # several times as fast as SciPy's conversion
-            bounds = np.searchsorted(flat, np.arange(len(X) + 1) * self.width)
-            return sparse.csr_array((X.ravel()[flat], flat % self.width, bounds), shape=X.shape)
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-        return X
-
-    def _fit(self, X: Data) -> Embedded:
-        largest = squared_norms(X).max()
-        self.worst = largest, largest
-        return self._embed(X)
-
-    def _embed(self, X: Data) -> Embedded:
-        return SparseRows.of(X) if self.sparse else X
-
-    def pack(self, columns: Embedded) -> Any:
-        if not self.sparse:
-            return np.array(columns.T, order="C")
-        owners, features, values = columns.entries()
-        return self._pack_sparse(owners, features, values, len(columns))
-
-    def _pack_sparse(self, owners: Array, features: Array, values: Array, count: int) -> Any:
-        """A dense row for each common feature, and an index of the others."""
-        table = aligned(self.common, count, values.dtype)
-        table.fill(0)
-        if self.common == len(self.slot):
-            table[features, owners] = values
-            return table, None
-        slots = self.slot[features]
-        common, rare = (slots >= 0).nonzero()[0], (slots < 0).nonzero()[0]
-        table[slots[common], owners[common]] = values[common]
-        return table, inverted(len(self.slot), owners[rare], features[rare], values[rare])
-
-    def pairs(self, rows: Embedded, packed: Any) -> Array:
-        if not self.sparse:
-            return product(rows, packed)
-        table, index = packed
-        out = rows.times(self.slot, table)
-        return out if index is None else add_shared("product", rows, index, out)
-
-    def diagonal(self, rows: Embedded) -> Array:
-        return squared_norms(rows.tocsr() if self.sparse else rows)
+    def _choose_layout(self, n: int, stored: float) -> str:
+        """The quicker layout for n rows with so many non-zeros each. Sets `cost` to its cost."""
+        # Small data stays dense, which needs nothing compiled.
+        is_sparse = SPARSE * stored + READ < self.width and n * self.width > CALL / 2
+        self.cost = 1 + (SPARSE * stored if is_sparse else self.width)
+        return "sparse" if is_sparse else "dense"
 
 
-class SquaredDistance(Dot):
-    """‖(x − z) / scale‖², as the one product [x, ‖x‖², 1]·[−2z, 1, ‖z‖²] of centred rows."""
+class Lookup(Statistic):
+    """The entries of a matrix in memory. Its samples are the positions of its rows and columns."""
 
-    extra = 2
+    cost, layout = READ, Layout("stored", "stored")
 
-    def __init__(self, scale: Any = None) -> None:
-        self.scale = None if scale is None else np.array(scale, dtype=float)
+    def embed(self, X: Array) -> Vectors:
+        self.width = X.shape[1]
+        return Vectors(X, X, X.diagonal())
+
+    def pairs(self, A: Vectors, rows: Index, B: Vectors, columns: Index) -> Array:
+        return np.array(A.left[rows][:, columns])
+
+
+class FeatureSum(Statistic):
+    """One of `SUMS` on vectors of numbers, dense or sparse, whichever their density favours.
+
+    Parameters
+    ----------
+    kind : its name.
+    non_negative : the name of a kernel that needs non-negative data.
+    weights : a factor for the term of each feature.
+    exact : whether to avoid the expanded form's cancellation.
+    """
+
+    CLOSE = 1e-3  # of the norms; farther pairs lose at most three digits in the expanded form
+    bounded = True
+
+    def __init__(
+        self, kind: str, non_negative: str = "", weights: Array | None = None, exact: bool = False
+    ) -> None:
+        self.kind, self.non_negative, self.weights, self.exact = kind, non_negative, weights, exact
+        self.sum = SUMS[kind]
+        self.is_distance = self.sum.overlap is not None
 
     @property
     def key(self) -> Hashable:
-        return type(self), None if self.scale is None else self.scale.tobytes()
+        weights = None if self.weights is None else self.weights.tobytes()
+        return self.kind, bool(self.non_negative), weights, self.exact
 
-    def _fit(self, X: Data) -> Embedded:
-        if self.scale is not None and len(self.scale) != self.width:
+    def weighted(self, weights: Array) -> "FeatureSum":
+        weights = weights if self.weights is None else weights * self.weights
+        return FeatureSum(self.kind, self.non_negative, weights)
+
+    def careful(self) -> Statistic | None:
+        if not self.is_distance or self.exact:
+            return None
+        return FeatureSum(self.kind, self.non_negative, self.weights, exact=True)
+
+    def fit(self, X: Data) -> Vectors:
+        X = as_numbers(X)
+        n, self.features = X.shape
+        if self.weights is not None and len(self.weights) != self.features:
             raise ValueError(
-                f"The kernel has {len(self.scale)} length scales, but X has {self.width} features."
+                f"The kernel has {len(self.weights)} length scales, but X has {self.features}"
+                " features."
             )
-        self.centre = self._centre(X)
-        rows = self._embed(X)
-        self.worst = 0.0, 4 * self._norms(rows).max()
-        return rows
+        self.columns = used_columns(X) if self.weights is None else None
+        X = compact(self._checked(X), self.columns, self.sum.degree)
+        self.origin, self.width = self._origin(X), X.shape[1]
+        sample = X if sparse.issparse(X) else X[:: n // 64 + 1]
+        if self.origin is not None:
+            sample = shift(sample, self.origin)
+        stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
+        storage = self._choose_layout(n, stored / sample.shape[0])
+        self.cost *= self.sum.cost
+        quick = self.kind == "sqeuclidean" and not self.exact
+        self.layout = Layout(
+            storage, storage, self.kind, self.is_distance and (quick or storage == "sparse")
+        )
+        if self.exact and self.layout.expanded:
+            self.refine = self._subtract_close_pairs
+        vectors = self._vectors(X)
+        if not self.exact:
+            largest = vectors.norms.max()
+            self.worst = (
+                (0.0, 2 * self.sum.degree * largest) if self.is_distance else (largest, largest)
+            )
+        return vectors
 
-    def _centre(self, X: Data) -> Array:
-        return centre(X)
-
-    def _embed(self, X: Data) -> Embedded:
-        if self.sparse:
-            return self._embed_sparse(shift(X, self.centre))
-        rows = np.empty((len(X), self.width + 2))
-        centred = np.subtract(X, self.centre, out=rows[:, :-2])
-        if self.scale is not None:
-            centred /= self.scale
-        rows[:, -2], rows[:, -1] = squared_norms(centred), 1
-        return rows
-
-    def _embed_sparse(self, X: Data) -> SparseRows:
-        n = X.shape[0]
-        data = X.data if self.scale is None else X.data / self.scale[X.indices]
-        row = np.arange(n).repeat(np.diff(X.indptr))
-        bounds = X.indptr + 2 * np.arange(n + 1)
-        start, stop = bounds[:-1], bounds[1:]
-        columns, values = np.empty(bounds[-1], np.int32), np.empty(bounds[-1])
-        position = np.arange(len(row)) + 2 * row
-        columns[position], values[position] = X.indices, data
-        columns[stop - 2], values[stop - 2] = self.width, np.bincount(row, data * data, n)
-        columns[stop - 1], values[stop - 1] = self.width + 1, 1
-        return SparseRows(start, stop, columns, values, self.width + 2)
-
-    def _norms(self, rows: Embedded) -> Array:
-        return rows.data[rows.stop - 2] if self.sparse else rows[:, -2]
-
-    def pack(self, columns: Embedded) -> Any:
-        if self.sparse:
-            owners, features, values = columns.entries()
-            packed = self._pack_sparse(owners, features, -2 * values, len(columns))
-            table = packed[0]
-        else:
-            packed = table = np.multiply(columns.T, -2, order="C")
-        table[-2], table[-1] = 1, self._norms(columns)
-        return packed
-
-    def diagonal(self, rows: Embedded) -> Array:
-        return np.zeros(len(rows))
-
-    def careful(self) -> Statistic:
-        return CarefulDistance(self.scale)
-
-
-class CarefulDistance(SquaredDistance):
-    """Squared distances with a small relative error: close pairs are subtracted directly."""
-
-    CLOSE = 1e-3  # of the squared norm; farther pairs lose at most three digits in the product
-
-    def _centre(self, X: Data) -> Array:
-        # Only a column that stays within a factor of two of its centre is shifted exactly.
+    def _origin(self, X: Data) -> Data | None:
+        """Distances are measured from the middle of the data, lest an offset drown them."""
+        if self.kind not in ("sqeuclidean", "cityblock"):
+            return None
         middle = centre(X)
-        ends = [X.min(axis=0), X.max(axis=0)]
-        low, high = (np.ravel(end.toarray()) if self.sparse else end for end in ends)
-        return np.where(np.maximum(middle - low, high - middle) <= abs(middle) / 2, middle, 0)
+        if self.exact:  # only a column within a factor of two of its middle is shifted exactly
+            ends = middle, X.min(axis=0), X.max(axis=0)
+            middle, low, high = (np.ravel(e.toarray() if sparse.issparse(e) else e) for e in ends)
+            return np.where(np.maximum(middle - low, high - middle) <= abs(middle) / 2, middle, 0)[
+                None
+            ]
+        return middle
 
-    def _fit(self, X: Data) -> Embedded:
-        rows = super()._fit(X)
-        self.worst = None
-        return rows
-
-    def pack(self, columns: Embedded) -> Any:
-        return super().pack(columns), columns
-
-    def pairs(self, rows: Embedded, packed: Any) -> Array:
-        operand, columns = packed
-        distances = super().pairs(rows, operand)
-        close = np.flatnonzero(distances < self.CLOSE * self._norms(columns))
-        step = max(1, int(2**12 / self.cost))
-        for first in range(0, len(close), step):
-            i, j = np.divmod(close[first : first + step], len(columns))
-            difference = (
-                rows[i].tocsr() - columns[j].tocsr() if self.sparse else rows[i] - columns[j]
+    def _checked(self, X: Data) -> Data:
+        if X.shape[1] != self.features:
+            raise ValueError(
+                f"Cannot compare vectors of {X.shape[1]} and {self.features} features."
             )
-            distances[i, j] = squared_norms(difference[:, :-2])
-        return distances
-
-
-def squared_norms(X: Data) -> Array:
-    if sparse.issparse(X):
-        return np.asarray(X.power(2).sum(axis=1)).ravel()
-    return np.einsum("ij,ij->i", X, X)
-
-
-def centre(X: Data) -> Array:
-    """The median of a few rows. Outliers do not move it, and it is 0 in sparse columns."""
-    sample = X[:: X.shape[0] // 15 + 1]
-    if not sparse.issparse(X):
-        return np.sort(sample, axis=0)[len(sample) // 2]
-    common = np.flatnonzero(2 * np.bincount(X.indices) > X.shape[0])
-    middle = np.zeros(X.shape[1])
-    middle[common] = centre(sample[:, common].toarray())
-    return middle
-
-
-def shift(X: Data, origin: Array) -> Data:
-    """X − origin in every row. Sparse data stays sparse in the columns where `origin` is 0."""
-    if not sparse.issparse(X):
-        return X - origin
-    used, n = np.flatnonzero(origin), X.shape[0]
-    if not len(used):
+        if (
+            self.non_negative
+            and (lowest := np.min(as_csr(X).data if sparse.issparse(X) else X, initial=0)) < 0
+        ):
+            raise ValueError(
+                f"{self.non_negative} needs non-negative values, such as counts; X has {lowest:g}."
+            )
         return X
-    parts = np.tile(origin[used], n), np.tile(used, n), np.arange(n + 1) * len(used)
-    return sparse.csr_array(X) - sparse.csr_array(parts, shape=X.shape)
+
+    def embed(self, X: Data) -> Vectors:
+        return self._vectors(compact(self._checked(as_numbers(X)), self.columns, self.sum.degree))
+
+    def _vectors(self, X: Data) -> Vectors:
+        assert self.layout
+        scale = None if self.weights is None else self.weights ** (1 / self.sum.degree)
+        if self.layout.left == "dense":
+            X = X.toarray() if sparse.issparse(X) else X
+            X = X if self.origin is None else shift(X, self.origin)
+            X = np.ascontiguousarray(X if scale is None else X * scale)
+            return Vectors(X, X, squared_norms(X) if self.sum.degree == 2 else abs(X).sum(axis=1))
+        if self.origin is not None and (sparse.issparse(self.origin) or self.origin.any()):
+            X = shift(X, self.origin)
+        X = as_csr(X)
+        data = X.data if scale is None else X.data * scale[X.indices]
+        rows = SparseRows.of(data, X.indices, X.indptr)
+        return Vectors(rows, rows, row_sums(X, abs(data) ** self.sum.degree))
+
+    def _subtract_close_pairs(
+        self, tile: Array, A: Vectors, rows: Index, B: Vectors, columns: Index
+    ) -> None:
+        left, right = A.left.matrix(self.width)[rows], B.right.matrix(self.width)[columns]
+        close = np.flatnonzero(tile < self.CLOSE * B.norms[columns])
+        step = max(1, int(2**18 / self.cost))
+        for first in range(0, len(close), step):
+            i, j = np.divmod(close[first : first + step], tile.shape[1])
+            both = left[i] + 1j * right[j]  # lines up the two values of each feature
+            tile[i, j] = row_sums(both, self.sum.term(both.data.real, both.data.imag))

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from skkernel._data import Array, Data
-from skkernel._pairwise._formula import Rows
-from skkernel._pairwise._letters import Check, Strings, proceed
-from skkernel._pairwise._statistics import Statistic
-from skkernel._runtime._costs import PASS, UNINTERRUPTED
+from skkernel._data import Array, Data, Index
+from skkernel._pairwise._letters import Strings
+from skkernel._pairwise._statistics import Layout, Statistic
+from skkernel._pairwise._vectors import Vectors
+from skkernel._runtime._costs import PASS, READ, UNINTERRUPTED
+from skkernel._runtime._threads import checkpoint
 
 LANES = 32  # strings advanced together: more fill wider vectors, fewer pad less
 FEW, LONG = 4, 1000  # fewer strings, of more letters, are quicker one by one than padded to LANES
 STEPS = UNINTERRUPTED // PASS  # of the dynamic programme, in one compiled call
+MAX_STATE = 2 * 10**7  # k times a length: the steps for one letter, which one call must finish
 TINY = {4: 1e-30, 8: 1e-290}  # by item size: negligible, but not subnormal
 
 
@@ -23,8 +25,6 @@ class CommonSubsequences(Statistic):
     Rows are embedded beside their diagonal values. Loops count only the gaps of a subsequence.
     """
 
-    # Rough nanoseconds for one pair and one feature, and for one step of the dynamic programme.
-    FEATURE_COST, STEP_COST = 0.01, 0.15
     # More features, for one string and for all, would be faster still but take too much memory.
     MAX_FEATURES, MAX_ENTRIES = 5000, 2**26
 
@@ -38,49 +38,46 @@ class CommonSubsequences(Statistic):
     def key(self) -> Hashable:
         return type(self), self.k, self.decay, self.lowercase
 
-    def fit(self, X: Data, check: Check = proceed) -> Rows:
+    def fit(self, X: Data) -> Vectors:
         strings = Strings.of(X, self.lowercase)
         self.alphabet = strings.alphabet()
         width = len(self.alphabet) ** self.k
-        stepping = self.STEP_COST * self.k * (len(strings.letters) / len(strings)) ** 2
+        # A step of the dynamic programme costs about as much as reading its operands.
+        stepping = READ * self.k * (len(strings.letters) / len(strings)) ** 2
         room = min(self.MAX_FEATURES, self.MAX_ENTRIES / len(strings))
-        self.explicit = 0 < width <= room and self.FEATURE_COST * width < stepping
-        self.cost = 0.1 + (self.FEATURE_COST * width if self.explicit else stepping)
-        rows = self._embed(strings, check)
-        largest = rows.parts[1].max()
+        self.cost = 1 + stepping
+        if 0 < width <= min(room, stepping):
+            self.layout, self.width, self.cost = Layout("dense", "dense"), width, width
+        rows = self._embed(strings)
+        largest = rows.norms.max()
         if self.scale > TINY[4] and largest / self.scale < 1 / TINY[4]:
             self.worst = largest, 4 * self.k * largest
         return rows
 
-    def embed(self, X: Data, check: Check = proceed) -> Rows:
-        return self._embed(Strings.of(X, self.lowercase), check)
+    def embed(self, X: Data) -> Vectors:
+        return self._embed(Strings.of(X, self.lowercase))
 
-    def _embed(self, strings: Strings, check: Check) -> Rows:
-        if not self.explicit:
-            return Rows([strings, self.scale * _diagonal(strings, self.k, self.decay, check)])
-        features, strange = _features(strings, self.alphabet, self.k, self.decay, check)
+    def _embed(self, strings: Strings) -> Vectors:
+        if not self.layout:
+            return Vectors(strings, strings, self.scale * _diagonal(strings, self.k, self.decay))
+        features, strange = _features(strings, self.alphabet, self.k, self.decay)
         diagonal = np.einsum("ij,ij->i", features, features)
         diagonal[diagonal < TINY[8] ** 0.5] = 0
-        diagonal[strange] = _diagonal(strings[strange], self.k, self.decay, check)
+        diagonal[strange] = _diagonal(strings[strange], self.k, self.decay)
         features[features < TINY[4] ** 0.5] = 0  # their products would be subnormal
         features *= self.decay**self.k
-        return Rows([features, self.scale * diagonal])
+        return Vectors(features, features, self.scale * diagonal)
 
-    def pairs(self, rows: Rows, packed: Rows, check: Check = proceed) -> Array:
-        if self.explicit:
-            return rows.parts[0] @ packed.parts[0].T
-        decay = rows.parts[1].dtype.type(self.decay)
-        if len(rows) > len(packed):  # the loop runs across the second operand
-            out = _pairs(packed.parts[0], rows.parts[0], self.k, decay, check).T
-        else:
-            out = _pairs(rows.parts[0], packed.parts[0], self.k, decay, check)
+    def pairs(self, A: Vectors, rows: Index, B: Vectors, columns: Index) -> Array:
+        if self.layout:
+            return super().pairs(A, rows, B, columns)
+        s, t, decay = A.left[rows], B.right[columns], A.norms.dtype.type(self.decay)
+        # The loop runs across its second operand.
+        out = _pairs(t, s, self.k, decay).T if len(s) > len(t) else _pairs(s, t, self.k, decay)
         return np.multiply(out, self.scale, order="C")
 
-    def diagonal(self, rows: Rows) -> Array:
-        return rows.parts[1].copy()
 
-
-def _pairs(rows: Strings, columns: Strings, k: int, decay: Any, check: Check) -> Array:
+def _pairs(rows: Strings, columns: Strings, k: int, decay: Any) -> Array:
     """Σ decay ** gaps for each pair, in the precision of `decay`."""
     out = np.empty((len(rows), len(columns)), decay.dtype)
     lengths = rows.stop - rows.start
@@ -89,18 +86,18 @@ def _pairs(rows: Strings, columns: Strings, k: int, decay: Any, check: Check) ->
     s = letters.astype(out.dtype)[:, None]
     for group in _groups(columns, k):
         if len(group) < FEW <= len(rows):  # these fill no lanes, but the rows do
-            out[:, group] = _pairs(columns[group], rows, k, decay, check).T
+            out[:, group] = _pairs(columns[group], rows, k, decay).T
         else:
             t = _interleaved(columns[group], out.dtype)
-            out[:, group] = _advance(s, bounds, t, k, decay, check)[:, : len(group)]
+            out[:, group] = _advance(s, bounds, t, k, decay)[:, : len(group)]
     return out
 
 
-def _diagonal(strings: Strings, k: int, decay: float, check: Check) -> Array:
+def _diagonal(strings: Strings, k: int, decay: float) -> Array:
     out = np.empty(len(strings))
     for group in _groups(strings, k):
         t = _interleaved(strings[group], out.dtype)
-        out[group] = _advance(t, np.array([0, len(t)]), t, k, decay, check)[0, : len(group)]
+        out[group] = _advance(t, np.array([0, len(t)]), t, k, decay)[0, : len(group)]
     return out
 
 
@@ -108,6 +105,11 @@ def _groups(strings: Strings, k: int) -> Iterator[Array]:
     """Strings to advance together. They are padded to one length, so they must be alike."""
     order = (lengths := strings.stop - strings.start).argsort()
     lengths, first = lengths[order], 0
+    if k * (longest := lengths.max(initial=0)) > MAX_STATE:
+        raise ValueError(
+            f"A string has {longest:,} letters, and with k={k} the limit of Subsequence is "
+            f"{MAX_STATE // k:,}: its time grows with the square of the length. Use Spectrum."
+        )
     while first < len(order):
         longest = min(2 * lengths[first] + LANES, STEPS // (LANES * 4 * k))
         count = max(1, int((lengths[first : first + LANES] <= longest).sum()))
@@ -126,20 +128,18 @@ def _interleaved(strings: Strings, dtype: Any) -> Array:
     return out
 
 
-def _advance(s: Array, bounds: Array, t: Array, k: int, decay: float, check: Check) -> Array:
+def _advance(s: Array, bounds: Array, t: Array, k: int, decay: float) -> Array:
     from skkernel._pairwise._subsequence_loops import subsequence_pairs
 
     lanes, tiny = t.shape[1], t.dtype.type(TINY[t.itemsize])
     state = np.zeros((k + 1, t.size + lanes), t.dtype)
     out = np.zeros((len(bounds) - 1, lanes), t.dtype)
-    for span in _spans(len(s), state.size, check):
+    for span in _spans(len(s), state.size):
         subsequence_pairs(s, bounds, *span, state, t.ravel(), (0,) * lanes, decay, tiny, out)
     return out
 
 
-def _features(
-    strings: Strings, alphabet: Array, k: int, decay: float, check: Check
-) -> tuple[Array, Array]:
+def _features(strings: Strings, alphabet: Array, k: int, decay: float) -> tuple[Array, Array]:
     """Σ decay ** gaps for each string and word, and the strings that have other letters."""
     from skkernel._pairwise._subsequence_loops import subsequence_features
 
@@ -148,14 +148,14 @@ def _features(
     ranks[alphabet] = np.arange(size)
     ranks = ranks[strings.letters]
     state, out = np.empty((k, size ** (k - 1))), np.zeros((len(strings), size**k))
-    for span in _spans(len(ranks), state.size, check):
+    for span in _spans(len(ranks), state.size):
         subsequence_features(ranks, bounds, *span, state, size, decay, out)
     return out, np.unique(strings.stop.searchsorted((ranks == size).nonzero()[0], "right"))
 
 
-def _spans(letters: int, steps: int, check: Check) -> Iterator[tuple[int, int]]:
+def _spans(letters: int, steps: int) -> Iterator[tuple[int, int]]:
     """The letters of each compiled call, if one letter takes this many steps."""
     most = max(1, STEPS // steps)
     for first in range(0, letters, most):
-        check()
+        checkpoint()
         yield first, first + most

@@ -6,24 +6,24 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from skkernel._data import Array, Data
-from skkernel._pairwise._arrays import SparseRows, aligned
-from skkernel._pairwise._formula import Rows
 from skkernel._pairwise._letters import (
     PIECE,
-    Check,
     Counts,
     Strings,
     as_letters,
     count_words,
-    proceed,
 )
-from skkernel._pairwise._statistics import Dot
+from skkernel._pairwise._statistics import Layout, Statistic
+from skkernel._pairwise._tiles import Coefficients, Tiles
+from skkernel._pairwise._vectors import SparseRows, Vectors
 from skkernel._runtime._costs import UNINTERRUPTED
+from skkernel._runtime._threads import Workers, checkpoint
 
 
-class CommonWords(Dot):
+class CommonWords(Statistic):
     """Σⱼ weights[j] × the number of ways to match a word of each string, with j letters blanked.
 
     This is a product of counts, one for each word of k letters with blanks. Rows are embedded
@@ -44,13 +44,13 @@ class CommonWords(Dot):
         ]
         self.masks = np.array([[j not in blank for j in range(k)] for blank in blanks], np.uint32)
         self.no_blanks = np.ones((1, k), np.uint32)
-        self.matrix: Array | None = None
+        self.matrix: Any = None
 
     @property
     def key(self) -> Hashable:
         return type(self), self.k, self.weights, self.lowercase
 
-    def fit(self, X: Data, check: Check = proceed) -> Rows:
+    def fit(self, X: Data) -> Vectors:
         strings = Strings.of(X, self.lowercase)
         n = len(strings)
         if len(self.weights) > 1:
@@ -59,73 +59,68 @@ class CommonWords(Dot):
                     f"X uses {used} letters, but the kernel's alphabet has {self.size}. Its "
                     f"values depend on that number, so state it: alphabet_size={used} or more."
                 )
-            counts = count_words(strings, self.no_blanks, check, self.FEW_WORDS)
+            counts = count_words(strings, self.no_blanks, self.FEW_WORDS)
             if 0 < len(counts.words) <= self.FEW_WORDS:
-                return self._fit_few(strings, counts, check)
-        self.words, owner, feature, count = count_words(strings, self.masks, check)
+                return self._fit_few(strings, counts)
+        self.words, owner, feature, count = count_words(strings, self.masks)
         self.weight = self._weight(self.words)
         self.width = max(1, len(self.words))  # a product needs a feature
-        self.sparse, self.cost = False, 0.1 + self.DENSE * self.width
-        if n * self.width > self.TINY:
-            self._consider_sparse(np.bincount(feature, minlength=self.width) / n)
+        self.layout = Layout(storage := self._choose_layout(n, len(owner) / n), storage)
         terms = self.weight[feature] * count**2
         diagonal = np.bincount(owner, terms, n).astype(float)
         self.worst = max(1, diagonal.max()), max(1, np.bincount(owner, abs(terms), n).max())
-        return Rows([self._vectors(n, owner, feature, count), diagonal])
+        return self._vectors(self._rows(n, owner, feature, count), diagonal)
 
-    def _fit_few(self, strings: Strings, counts: Counts, check: Check) -> Rows:
-        self.words, self.sparse, self.width = counts.words, True, len(counts.words)
-        self.matrix = self._between(self.words, self.words)
-        self.slot = np.arange(self.width, dtype=np.int32)
-        self.cost = 0.25 + 2 * self.TABLE * len(counts.owner) / len(strings)
-        rows = self._embed_few(strings, counts, check)
-        self.worst = (max(1, rows.parts[2].max()),) * 2
+    def _fit_few(self, strings: Strings, counts: Counts) -> Vectors:
+        self.words, self.width = counts.words, len(counts.words)
+        self.matrix = Tiles.of_matrix(self._between(self.words, self.words))
+        storage = self._choose_layout(len(strings), len(counts.owner) / len(strings))
+        self.layout = Layout(storage, "dense")
+        rows = self._embed_few(strings, counts)
+        self.worst = (max(1, rows.norms.max()),) * 2
         return rows
 
-    def embed(self, X: Data, check: Check = proceed) -> Rows:
+    def embed(self, X: Data) -> Vectors:
         strings = Strings.of(X, self.lowercase)
         if self.matrix is not None:
-            return self._embed_few(strings, count_words(strings, self.no_blanks, check), check)
-        counts = count_words(strings, self.masks, check)
-        vectors, _ = self._known(len(strings), counts, check)
-        return Rows([vectors, self._diagonal(len(strings), counts)])
+            return self._embed_few(strings, count_words(strings, self.no_blanks))
+        counts = count_words(strings, self.masks)
+        vectors, _ = self._known(len(strings), counts)
+        return self._vectors(vectors, self._diagonal(len(strings), counts))
 
-    def _embed_few(self, strings: Strings, counts: Counts, check: Check) -> Rows:
+    def _embed_few(self, strings: Strings, counts: Counts) -> Vectors:
         n, (words, owner, word, count) = len(strings), counts
-        vectors, seen = self._known(n, counts, check)
-        spread, step = np.empty((n, self.width)), UNINTERRUPTED // (4 * self.FEW_WORDS**2)
-        for first in range(0, n, step):
-            check()
-            rows = slice(first, first + step)
-            spread[rows] = vectors[rows].times(self.slot, self.matrix)
-        terms = spread[owner[seen], vectors.columns] * vectors.data
+        vectors, seen = self._known(n, counts)
+        step = UNINTERRUPTED // (4 * self.FEW_WORDS**2)
+        spread = self.matrix.sums(Workers(), Coefficients(vectors))
+        terms = spread[owner[seen], vectors.indices] * vectors.data
         diagonal = np.bincount(owner[seen], terms, n).astype(float)
         for string in np.unique(owner[~seen]):  # it has words that the reference samples lack
             own = np.arange(*owner.searchsorted([string, string + 1]))
             new = own[~seen[own]]
             for part in np.split(new, range(step, len(new), step)):
-                check()
+                checkpoint()
                 spread[string] += count[part] @ self._between(words[word[part]], self.words)
             if len(own) <= self.FEW_WORDS:
                 its = words[word[own]]
                 diagonal[string] = count[own] @ self._between(its, its) @ count[own]
             else:
-                blanked = count_words(strings[string : string + 1], self.masks, check)
+                blanked = count_words(strings[string : string + 1], self.masks)
                 diagonal[string] = self._diagonal(1, blanked)[0]
-        return Rows([vectors, spread, diagonal])
+        return Vectors(self._laid_out(vectors), np.ascontiguousarray(spread), diagonal)
 
-    def _known(self, n: int, counts: Counts, check: Check) -> tuple[Data, Array]:
+    def _known(self, n: int, counts: Counts) -> tuple[Data, Array]:
         """The vectors of the counts of known words, and which counts those are."""
         words, owner, word, count = counts
         feature = np.full(len(words), -1)
         for first in range(0, len(words) if len(self.words) else 0, PIECE):
-            check()
+            checkpoint()
             keys = words[first : first + PIECE]
             found = self.words.searchsorted(keys)
             known = self.words.take(found, mode="clip") == keys
             feature[first : first + PIECE] = np.where(known, found, -1)
         seen = (feature := feature[word]) >= 0
-        return self._vectors(n, owner[seen], feature[seen], count[seen]), seen
+        return self._rows(n, owner[seen], feature[seen], count[seen]), seen
 
     def _diagonal(self, n: int, counts: Counts) -> Array:
         terms = self._weight(counts.words)[counts.word] * counts.times**2
@@ -151,28 +146,22 @@ class CommonWords(Dot):
         ]
         return np.array(by_distance, float)[distances]
 
-    def _vectors(self, n: int, owner: Array, feature: Array, count: Array) -> Data:
-        if self.sparse:
-            bounds = owner.searchsorted(np.arange(n + 1))
-            return SparseRows(bounds[:-1], bounds[1:], feature.astype(np.int32), count, self.width)
-        vectors = np.zeros((n, self.width))
-        vectors[owner, feature] = count
-        return vectors
+    def _rows(self, n: int, owner: Array, feature: Array, count: Array) -> Data:
+        bounds = owner.searchsorted(np.arange(n + 1))
+        return sparse.csr_array((count, feature, bounds), shape=(n, self.width))
 
-    def pack(self, columns: Rows) -> Any:
-        vectors, diagonal = columns.parts[0], columns.parts[-1]
-        if self.matrix is not None:
-            table = aligned(self.width, len(columns), diagonal.dtype)
-            table[:] = columns.parts[1].T
-            return table, None
-        if not self.sparse:
-            return super().pack(np.multiply(vectors, self.weight, dtype=diagonal.dtype))
-        owner, feature, count = vectors.entries()
-        count *= self.weight[feature]
-        return self._pack_sparse(owner, feature, count, len(vectors))
+    def _laid_out(self, X: Data) -> Any:
+        assert self.layout
+        return (
+            X.toarray()
+            if self.layout.left == "dense"
+            else SparseRows.of(X.data, X.indices, X.indptr)
+        )
 
-    def pairs(self, rows: Rows, packed: Any) -> Array:
-        return super().pairs(rows.parts[0], packed)
-
-    def diagonal(self, rows: Rows) -> Array:
-        return rows.parts[-1].copy()
+    def _vectors(self, counts: Data, diagonal: Array) -> Vectors:
+        """Counts on the left, and counts times their words' weights on the right."""
+        left = right = self._laid_out(counts)
+        if len(self.weights) > 1:
+            counts.data = counts.data * self.weight[counts.indices]
+            right = self._laid_out(counts)
+        return Vectors(left, right, diagonal)

@@ -6,6 +6,12 @@ repeatable. The entries are ratios, which differ far less between processors tha
 
 DOUBLE = 2
 """The factor for float64, whose vectors hold half as many numbers."""
+SPARSE = 3
+"""One stored entry of a sparse row, against one other sample."""
+ELEMENTARY_FUNCTION = 12
+"""An exponential, a logarithm or the like. Other steps of an expression cost 1."""
+MIRROR = 100
+"""Copying one entry of a matrix across its diagonal."""
 READ = 15
 """Reading one entry of a stored matrix."""
 PASS = 100

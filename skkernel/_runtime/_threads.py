@@ -1,22 +1,20 @@
-"""Threads that live for one call, with BLAS held at one thread meanwhile."""
+"""Threads that live for one call: some for Python functions, and some for compiled loops."""
 
+import contextvars
 import functools
-import os
+import math
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+
+from skkernel._runtime._blas import LIMIT, limit_this_thread
+from skkernel._runtime._costs import HAND_OFF, UNINTERRUPTED
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-@functools.cache
-def _blas() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @functools.cache
@@ -29,96 +27,89 @@ def _keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def _set_threads(counts: dict[Any, int]) -> None:
-    for library, count in counts.items():
-        # threadpoolctl ignores all but the thread that last set OpenBLAS's limit, until that one
-        # lets go. A fit must be able to set and restore it from any thread, and hinder none.
-        let_go = getattr(library, "clear_controlling_thread", lambda force: None)
-        let_go(force=True)
-        library.set_num_threads(count)
-        let_go(force=False)
+_current: contextvars.ContextVar["Workers | None"] = contextvars.ContextVar("workers", default=None)
 
 
-def _is_per_thread(library: Any) -> bool:
-    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
-
-
-def _enlist(threads: list[threading.Thread]) -> None:
-    threads.append(threading.current_thread())
-    _set_threads(dict.fromkeys(filter(_is_per_thread, _blas()), 1))
-
-
-class _BlasLimit:
-    """The first of concurrent calls sets a process-wide limit, and the last restores it."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders: dict[object, dict[Any, int]] = {}  # each with its own thread's limits
-        self.shared: dict[Any, int] = {}
-
-    def hold(self, holder: object) -> int:
-        """Limit BLAS to one thread, and return how many threads it was allowed."""
-        with self.lock:
-            counts = {library: library.num_threads for library in _blas()}
-            own = {library: count for library, count in counts.items() if _is_per_thread(library)}
-            if not self.holders:
-                self.shared = {library: counts[library] for library in counts.keys() - own.keys()}
-            self.holders[holder] = own
-            _set_threads(dict.fromkeys(counts, 1))
-            return max((self.shared | own).values(), default=os.cpu_count() or 1)
-
-    def release(self, holder: object) -> None:
-        with self.lock:
-            if holder in self.holders:
-                own = self.holders.pop(holder)
-                _set_threads(own if self.holders else own | self.shared)
-
-    def after_fork(self) -> None:
-        """The threads that held the limit do not exist in the child."""
-        if self.holders:
-            _set_threads(self.shared)
-        self.lock, self.holders = threading.Lock(), {}
-
-
-_LIMIT = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_LIMIT.after_fork)
+def checkpoint() -> None:
+    """`Workers.check`, for slow code far from the `Workers` that it runs under."""
+    if workers := _current.get():
+        workers.check()
 
 
 class Workers:
     """As many threads as BLAS was allowed, so `threadpool_limits` and joblib's limits hold.
 
-    Outside a `with` block, everything runs in the calling thread.
+    Outside a `with` block, everything runs in the calling thread. So it does if `serial`, which
+    is for users' functions: they need not be safe in threads, and can only be interrupted here.
     """
 
-    WORTH_SHARING = 15_000_000  # work that pay for waking a thread
-
     def __init__(self, serial: bool = False) -> None:
-        self.count, self.serial = 1, serial
-        self.stopped = False
+        self.serial, self.stopped = serial, False
+        self.count = self.idle = 0  # the cores besides the caller's, and those not in use
+        self.lock = threading.Lock()
+        self.threads: list[threading.Thread] = []
+        self.pool: Any = None
+        self.helpers: Any = None
 
     def __enter__(self) -> Self:
         _keep_freed_memory()
-        self.count = 1 if self.serial else _LIMIT.hold(self)
-        self.threads: list[threading.Thread] = []
-        self.pool = ThreadPoolExecutor(self.count, "skkernel", _enlist, (self.threads,))
-        self.idle = threading.Semaphore(self.count - 1)
-        self.owner = threading.get_ident()
+        self.count = self.idle = 0 if self.serial else LIMIT.hold(self) - 1
+        self.token = _current.set(self)
         return self
 
     def __exit__(self, *error: object) -> None:
         self.stopped = True
         try:
-            self.pool.shutdown(cancel_futures=True)
+            if self.pool:
+                self.pool.shutdown(cancel_futures=True)
             for thread in self.threads:  # the pool loses track of one whose start was interrupted
                 thread.join()
+            if self.helpers:
+                self.helpers.close()
         finally:
-            _LIMIT.release(self)
+            LIMIT.release(self)
+            _current.reset(self.token)
 
     def check(self) -> None:
         """Unwind this thread if another one has failed or was interrupted."""
         if self.stopped:
             raise CancelledError
+
+    def _borrow(self, most: float) -> int:
+        """Take up to so many idle cores. A negative number gives cores back."""
+        with self.lock:
+            taken = int(min(most, self.idle))
+            self.idle -= taken
+        return taken
+
+    def threads_for(self, cost: float) -> int:
+        """The most threads that will share compiled work of this cost."""
+        return 1 + int(min(self.count, cost / HAND_OFF))
+
+    def run(self, function: Any, argument: int, chunks: int, cost: float) -> None:
+        """Call a compiled function(argument, first, last, thread) on all of range(chunks)."""
+        threads = self.threads_for(cost)
+        # Chunks go in batches, between which Ctrl-C gets in and idle cores can join.
+        size = threads * math.ceil(chunks * UNINTERRUPTED / max(cost, 1))
+        for first in range(0, chunks, size):
+            self.check()
+            last = min(first + size, chunks)
+            if not (cores := threads > 1 and self._borrow(min(threads, last - first) - 1)):
+                function.call(argument, first, last, 0)
+                continue
+            try:
+                grain = math.ceil((last - first) / threads / 32)
+                self._hire().run(function, argument, range(first, last, grain), cores)
+            finally:
+                self._borrow(-cores)
+
+    def _hire(self) -> Any:
+        from skkernel._runtime._helpers import Helpers
+
+        with self.lock:
+            self.helpers = self.helpers or Helpers(self.count)
+            self.helpers.grow(self.count - max(self.idle, 0))
+        return self.helpers
 
     def map(
         self,
@@ -128,10 +119,9 @@ class Workers:
         *,
         jobs: int | None = None,
     ) -> list[Result]:
-        """function(item) for each item, which take about `cost` in all.
+        """function(item) for each item, which take about `cost` in all, at most `jobs` at once.
 
-        Give `jobs`, the most items to run at once, if the function calls `map` itself: threads
-        that run out of items then help with those inner calls.
+        A thread that runs out of items leaves its core to the calls inside the remaining ones.
         """
         results: list[Any] = [None] * len(items)
         queue = iter(range(len(items)))
@@ -149,33 +139,33 @@ class Workers:
                 # A failed job or an interrupt ends the whole call. Other errors may be handled.
                 self.stopped |= bool(jobs) or not isinstance(error, Exception)
 
-        threads = min(self.count, len(items), jobs or self.count)
-        if threads < 2 or cost < self.WORTH_SHARING:
-            drain()
-        elif jobs and threading.get_ident() == self.owner:
-            self.idle.release()  # this thread only waits
-            wait(self._start(drain, threads))
-            self.idle.acquire()
+        threads = min(len(items), jobs or math.inf, 1 + cost / HAND_OFF)
+        if cores := threads >= 2 and self._borrow(threads - 1):
+            self._share(drain, cores)
         else:
-            helpers = self._start(drain, threads - 1)
             drain()
-            wait([future for future in helpers if not future.cancel()])
         if errors:
             raise min(errors, key=lambda error: isinstance(error, CancelledError))
         return results
 
-    def _start(self, task: Callable[[], None], most: int) -> list[Future[None]]:
-        """Run the task on idle threads only: a queued one would keep its caller's arrays alive."""
-        futures: list[Future[None]] = []
-        gate = threading.Lock()  # no work, and no error from it, until all threads have started
+    def _share(self, task: Callable[[], None], cores: int) -> None:
+        """Run the task here and on borrowed cores. The last to finish keeps the caller's core."""
+        unfinished = iter(range(cores, -1, -1))
 
-        def gated() -> None:
-            with gate:
-                pass
+        def part() -> None:
             task()
+            self._borrow(-1 if next(unfinished) else 0)
 
-        with gate:
-            while len(futures) < most and self.idle.acquire(blocking=False):
-                futures.append(self.pool.submit(gated))
-                futures[-1].add_done_callback(lambda _: self.idle.release())
-        return futures
+        def enlist() -> None:
+            self.threads.append(threading.current_thread())
+            limit_this_thread()
+
+        with self.lock:
+            self.pool = self.pool or ThreadPoolExecutor(self.count, "skkernel", enlist)
+        # The context carries NumPy's error settings, and these workers.
+        futures = [self.pool.submit(contextvars.copy_context().run, part) for _ in range(cores)]
+        part()
+        for future in futures:
+            if future.cancel():  # no thread was free to start it
+                part()
+        wait([future for future in futures if not future.cancelled()])

@@ -17,22 +17,21 @@ from sklearn.base import clone
 
 from skkernel._data import Array, Data, take
 from skkernel._dual._machines import Formulation
-from skkernel._gram import Matrices, View, Workers, is_explicit
+from skkernel._gram import Gram, Matrices, View, Workers, is_explicit
 from skkernel._model import _kernel
-from skkernel._model._decision import DecisionFunction, labels
+from skkernel._model._classes import ballot, winners
 from skkernel._model._input import training_input
 from skkernel._model._saving import refitting
 from skkernel._model._solving import Machines, share_cache, solve_machines, succeeded
-from skkernel._pairwise._arrays import gather
 from skkernel._runtime._progress import Report, silent
 from skkernel._search._results import Outcome
 from skkernel._search._scoring import Scoring
 from skkernel._svm import _fitting
-from skkernel.kernels._tree import is_called
+from skkernel.kernels._scope import is_called
 
-# Shares of cache_size: the kernel's matrix, the statistics behind it, and the folds' own copies
+# Shares of cache_size: the kernel's matrix with the statistics behind it, and the folds' own copies
 # of their samples. Solvers get the rest.
-MATRIX_SHARE, STATISTICS_SHARE, FOLDS_SHARE = 0.3, 0.3, 0.1
+MATRIX_SHARE, FOLDS_SHARE = 0.6, 0.1
 # About how many copies a fold holds of each entry of X, and of each variable besides its solutions.
 ENTRY_COPIES, VARIABLE_COPIES = 4, 12
 
@@ -104,10 +103,10 @@ class Runner:
         self.fold = functools.lru_cache(self.at_once)(functools.partial(Fold, search))
         self.matrices = None
         precomputed = _kernel.is_precomputed(search.template.kernel)
-        if not precomputed and 8 * n**2 <= MATRIX_SHARE * self.memory:
+        if not precomputed:
             order = np.argsort(search.y, kind="stable")  # a pair of classes then reads two strips
             self.positions = np.argsort(order)
-            self.matrices = Matrices(take(X, order), STATISTICS_SHARE * self.memory, workers)
+            self.matrices = Matrices(take(X, order), MATRIX_SHARE * self.memory, workers)
 
     def evaluate(self, params: dict[str, Any], folds: list[int]) -> Iterator[list[Outcome]]:
         paths = (Path(self.search, params, self.fold, number) for number in folds)
@@ -124,14 +123,13 @@ class Runner:
                     yield batch.pop(0).score(whole)
 
     def _whole(self, path: "Path") -> View | None:
-        """The Gram matrix of all rows, if it is worth storing and every row is fit for it."""
+        """The Gram matrix of all rows, unless one is unfit or the features are explicit."""
         kernel, X = _kernel.restore(path.kernel), self.X
         try:
             if _kernel.is_precomputed(kernel):
                 return View(_kernel.stored(X, self.workers), np.arange(len(X)))
             if self.matrices is not None and not is_explicit(kernel, X):
-                matrix = self.matrices.of(kernel, path.largest)
-                return None if matrix is None else View(_kernel.checked(matrix), self.positions)
+                return View(_kernel.checked(self.matrices.of(kernel, path.largest)), self.positions)
         except ValueError:
             pass  # each fold then meets the fault in its own rows, or does not
         return None
@@ -197,27 +195,23 @@ class Path:
             return self.outcomes
         search, fold = self.search, self.fold
         direct = whole if search.scoring.is_accuracy and not self.model.break_ties else None
-        samples = {name: self._samples(rows, direct) for name, rows in fold.rows.items()}
+        samples = {
+            name: search.samples(rows, fold.train) if direct is None else rows
+            for name, rows in fold.rows.items()
+        }
         for c, result in self.solved.items():
             outcome = self.outcomes[c]
             with self.step(outcome):
                 machines = succeeded(result)
                 _fitting.warn_unless_converged(self.model, machines)
-                model = self._model(c, machines) if direct is None else Voter(self, machines)
+                model = (
+                    self._model(c, machines) if direct is None else Voter(self, machines, direct)
+                )
             for name, rows in () if outcome.error else fold.rows.items():
                 start = time.perf_counter()
                 outcome.scores[name] = search.scoring.attempt(model, samples[name], search.y, rows)
                 outcome.score_time += (time.perf_counter() - start) * (name == "test")
         return self.outcomes
-
-    def _samples(self, rows: Array, whole: View | None) -> Data:
-        """Some rows of X or, from a matrix, their kernel values with the distinct training rows."""
-        fold = self.fold
-        if whole is None:
-            return self.search.samples(rows, fold.train)
-        assert whole.source.matrix is not None
-        distinct = whole.index[fold.train[self.training.data.rows]]
-        return gather(whole.source.matrix, distinct, whole.index[rows]).T
 
     def _model(self, c: int, machines: Machines) -> Any:
         model = copy.copy(self.model)
@@ -229,16 +223,18 @@ class Path:
 
 
 class Voter:
-    """Just enough of a classifier for accuracy: it predicts from kernel values."""
+    """Just enough of a classifier for accuracy: it predicts rows of the Gram matrix, by number."""
 
-    def __init__(self, path: Path, machines: Machines) -> None:
+    def __init__(self, path: Path, machines: Machines, whole: Gram) -> None:
         problems, classes = path.training.problems, path.training.classes
         assert classes is not None
         kept, self.labels = machines.beta.nonzero()[0], classes.labels
         support, columns = np.unique(problems.samples[kept], return_inverse=True)
         entries = machines.beta[kept], columns, kept.searchsorted(problems.starts)
-        coef = sparse.csr_array(entries, shape=(len(problems), len(support)))
-        self.function = DecisionFunction(None, support, coef, machines.offsets, len(self.labels))
+        self.coef = sparse.csr_array(entries, shape=(len(problems), len(support)))
+        self.whole, self.support = whole, path.fold.train[path.training.data.rows[support]]
+        self.offsets = machines.offsets[:, None]
 
-    def predict(self, K: Array) -> Array:
-        return self.labels[labels(self.function, K)]
+    def predict(self, rows: Array) -> Array:
+        values = self.whole.dot(self.support, self.coef, rows) + self.offsets
+        return self.labels[winners(ballot(len(self.labels)), values)]

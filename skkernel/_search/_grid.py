@@ -10,7 +10,7 @@ import numpy as np
 from skkernel._data import take
 from skkernel._model import _kernel
 from skkernel._model._training import TrainingSet
-from skkernel._pairwise._statistics import CarefulDistance
+from skkernel.kernels import ProfileKernel
 
 DEFAULT_CS = tuple(4.0**power for power in range(-1, 7))
 SIGMAS, DISTANCE_SAMPLES = 8, 500
@@ -50,11 +50,16 @@ def kernel_grids(kernel: Any, given: Any) -> list[dict[str, Any]]:
     return [{("" if named else "kernel__") + name: grid[name] for name in grid} for grid in grids]
 
 
+class _Distance(ProfileKernel):
+    statistic = "sqeuclidean"
+
+    def profile(self, squared: Any) -> Any:
+        return np.sqrt(squared)
+
+
 def default_sigmas(data: TrainingSet) -> list[float]:
     """Widths from the distance between neighbours to a few times that between any two samples."""
-    statistic = CarefulDistance()
-    rows = statistic.fit(take(data.X, data.rows[:: len(data.rows) // DISTANCE_SAMPLES + 1]))
-    distances = np.sqrt(statistic.pairs(rows, statistic.pack(rows)))
+    distances = _Distance()(take(data.X, data.rows[:: len(data.rows) // DISTANCE_SAMPLES + 1]))
     if not distances.any():
         return [1.0]
     typical = np.median(distances[distances > 0])

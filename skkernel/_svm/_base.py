@@ -26,7 +26,7 @@ from skkernel._runtime._progress import Report, progress, silent
 from skkernel._svm import _fitting
 from skkernel._svm._fitting import Training
 from skkernel.kernels import Linear
-from skkernel.kernels._tree import is_called
+from skkernel.kernels._scope import is_called
 
 
 class DualModel(Estimator):
@@ -121,19 +121,16 @@ class DualModel(Estimator):
         check_is_fitted(self)
         if self._origin_ is None or not len(self.support_):
             return self._offsets_
-        with np.errstate(under="ignore"):
-            origin = mapped(self.kernel_, self._origin_[None], None)[0]
-            return self._offsets_ - self._function().expansion.weights @ origin
+        origin = mapped(self.kernel_, self._origin_.reshape(1, -1), None)
+        return self._offsets_ - Linear()(self._function().weights(), origin)[:, 0]
 
     @property
     def coef_(self) -> Data:
         """The weight of each feature in each decision function, for a linear kernel."""
         if type(self.kernel_) is not Linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        f, vectors = self._function(), self.support_vectors_
-        with np.errstate(under="ignore"):
-            weights = f.expansion.weights if len(self.support_) else f.coef @ vectors
-        coef = type(vectors)(weights, copy=True) if sparse.issparse(vectors) else weights.copy()
+        weights, vectors = self._function().weights(), self.support_vectors_
+        coef = type(vectors)(weights) if sparse.issparse(vectors) else weights
         # The model does not read this copy, so writing to it would be a silent mistake.
         (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
         return coef

@@ -87,7 +87,11 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
     n = len(data.rows)
     # The origin of feature space is free to move if the coefficients sum to zero.
     fixed = isinstance(model, OutlierMixin)
-    origin = None if fixed else _kernel.origin_of(_kernel.restore(kernel), data.X)
+    origin = (
+        None
+        if fixed
+        else _kernel.origin_of(_kernel.restore(kernel), data.X, model.cache_size * 2**20)
+    )
     if classes is None:
         problems = Subproblems(np.arange(n), np.array([0, n]), data.y, data.weight, np.ones(n))
     else:
@@ -112,7 +116,9 @@ def training_gram(training: Training, workers: Workers, C: float) -> Gram:
     """The Gram matrix of the distinct samples, accurate enough for coefficients up to C."""
     kernel, data = _kernel.restore(training.kernel), training.data
     if not _kernel.is_precomputed(kernel):
-        return _kernel.gram_of(kernel, data.distinct, training.origin, workers, C)
+        return _kernel.gram_of(
+            kernel, data.distinct, training.origin, workers, training.settings.memory, C
+        )
     gram = _kernel.stored(data.X, workers)
     return gram if len(data.rows) == len(gram) else gram.subset(data.rows)
 

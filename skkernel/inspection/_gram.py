@@ -11,7 +11,8 @@ from skkernel._model import _kernel
 from skkernel._model._training import as_targets
 from skkernel.inspection._drawing import label_cells, legend, pyplot
 from skkernel.inspection._inputs import gram_of
-from skkernel.kernels._tree import freeze, is_called
+from skkernel.kernels._scope import is_called
+from skkernel.kernels._tree import freeze
 
 # Eigenvalues below this share of the largest are rounding errors, and are not drawn.
 NOISE = 1e-12

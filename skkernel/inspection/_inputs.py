@@ -25,11 +25,13 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     return unwrap(model.best_estimator_, X)
 
 
-def gram_of(kernel: Any, X: Data, workers: Workers, translate: bool = False) -> Gram:
+def gram_of(
+    kernel: Any, X: Data, workers: Workers, memory: float = 2**30, translate: bool = False
+) -> Gram:
     """The Gram operator of checked samples. With `translate`, only distances in it are kept."""
     if not _kernel.is_precomputed(kernel):
-        origin = _kernel.origin_of(kernel, X) if translate else None
-        return _kernel.gram_of(kernel, X, origin, workers)
+        origin = _kernel.origin_of(kernel, X, memory) if translate else None
+        return _kernel.gram_of(kernel, X, origin, workers, memory)
     if X.shape[0] != X.shape[1]:
         raise ValueError(f"For a precomputed kernel, X must be a square matrix; got {X.shape}.")
     return _kernel.stored(X, workers)

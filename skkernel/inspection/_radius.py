@@ -14,7 +14,7 @@ from skkernel._gram import Gram, Workers
 from skkernel._model import _kernel
 from skkernel._model._training import as_targets
 from skkernel.inspection._inputs import gram_of, unwrap
-from skkernel.kernels._tree import is_called
+from skkernel.kernels._scope import is_called
 
 # The largest KKT violation, relative to the squared width of the samples.
 TOL = 1e-8
@@ -61,7 +61,7 @@ def radius_margin_bound(model: Any, X: Any, y: Any = None) -> Array:
         validate_data(model, X if is_frame(X) else samples, reset=False, skip_check_array=True)
     settings = Settings(tol=TOL, memory=model.cache_size * 2**20)
     with np.errstate(under="ignore"), Workers(serial=is_called(model.kernel_)) as workers:
-        gram = gram_of(model.kernel_, samples, workers, translate=True)
+        gram = gram_of(model.kernel_, samples, workers, settings.memory, translate=True)
         if y is None or not hasattr(model, "classes_"):
             return _squared_radius(gram, settings) / model.margin_**2
         y = as_targets(model, y, len(gram))

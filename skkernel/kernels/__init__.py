@@ -3,6 +3,7 @@
 from skkernel.kernels._base import ProfileKernel
 from skkernel.kernels._composite import Normalized, WeightedSum
 from skkernel.kernels._histograms import Chi2, Intersection, Tanimoto
+from skkernel.kernels._operators import Exponentiation, Product, Sum
 from skkernel.kernels._strings import Mismatch, Spectrum, Subsequence
 from skkernel.kernels._tables import Columns, Hamming
 from skkernel.kernels._validity import KernelReport, check_kernel
@@ -11,6 +12,7 @@ from skkernel.kernels._vector import Gaussian, Laplacian, Linear, Polynomial, Si
 __all__ = [
     "Chi2",
     "Columns",
+    "Exponentiation",
     "Gaussian",
     "Hamming",
     "Intersection",
@@ -20,10 +22,12 @@ __all__ = [
     "Mismatch",
     "Normalized",
     "Polynomial",
+    "Product",
     "ProfileKernel",
     "Sigmoid",
     "Spectrum",
     "Subsequence",
+    "Sum",
     "Tanimoto",
     "WeightedSum",
     "check_kernel",

@@ -1,8 +1,7 @@
 """What all of our kernels share: scikit-learn's kernel API, derived from one term."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,35 +11,31 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import check
 from skkernel._data import Array, Data, as_numbers, as_samples, take
-from skkernel._pairwise._coordinates import CoordinateSum
-from skkernel._pairwise._formula import Fitted, Formula, Scope, Term
-from skkernel._pairwise._statistics import Dot, SquaredDistance, Statistic
+from skkernel._pairwise._formula import Formula
+from skkernel._pairwise._gradient import gradient
+from skkernel._pairwise._statistics import FeatureSum
+from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles, spans
+from skkernel._runtime._costs import HAND_OFF, PASS
+from skkernel._runtime._threads import Workers
+from skkernel.kernels._operators import Operators
 from skkernel.kernels._parameters import Parameterized
+from skkernel.kernels._scope import Scope, dual_formula_of, formula_of
 from skkernel.kernels._tree import check_power, check_weight, validate
 
-# A tile of this many rows and columns stays in the processor's cache.
-TILE_ROWS, TILE_COLUMNS = 512, 256
+STATISTICS = ("dot", "sqeuclidean", "cityblock", "chi2", "intersection")
 
-# A derivative of fourth order from f(t − i STEP) − f(t), for i = 1 to 4. It looks down only,
-# since a parameter can sit at its upper limit but a logarithm has no lower one.
+# Where the formula has no derivative, one of fourth order comes from f(t − i STEP) − f(t), for
+# i = 1 to 4. It looks down only, since a parameter can sit at its upper limit.
 DIFFERENCES = (-4, 3, -4 / 3, 1 / 4)
 STEP = 2.0**-11  # a longer step truncates more, a shorter one rounds more
 
-STATISTICS: dict[str, Callable[[], Statistic]] = {
-    "dot": Dot,
-    "sqeuclidean": SquaredDistance,
-    **{kind: partial(CoordinateSum, kind) for kind in ("cityblock", "chi2", "intersection")},
-}
-DISTANCES = ("sqeuclidean", "cityblock", "chi2")
 
-
-class BaseKernel(Parameterized):
+class BaseKernel(Operators, Parameterized):
     """A kernel that is defined by `_term`."""
 
-    __array_ufunc__ = None  # makes NumPy's numbers leave `number * kernel` to the kernel
-
     @abstractmethod
-    def _term(self, scope: Scope) -> Term: ...
+    def _term(self, scope: Scope) -> Any:
+        """The kernel as a traced expression over the statistics of this scope."""
 
     def __call__(self, X: Data, Y: Data = None, eval_gradient: bool = False) -> Any:
         """Evaluate the kernel on every pair of a sample of X and a sample of Y.
@@ -65,19 +60,23 @@ class BaseKernel(Parameterized):
             raise ValueError("The gradient can only be evaluated when Y is None.")
         validate(self)
         samples = self._samples(X)
-        with np.errstate(over="ignore", invalid="ignore"):
-            formula = Formula(self, samples)
-            if Y is not None and (Y is not X or formula.opaque):
-                return _matrix(formula, self._samples(Y))
-            K = _symmetric_matrix(formula)
-            return (K, self._gradient(samples, K, formula.fitted)) if eval_gradient else K
+        if eval_gradient:
+            return self._with_gradient(samples)
+        formula = formula_of(self, samples)
+        if Y is None or (Y is X and not formula.opaque):
+            return _gram_matrix(formula)
+        Y = self._samples(Y)
+        K = np.empty((formula.samples.count, Y.shape[0]))
+        with _workers(formula, K.size) as workers:
+            for span in spans(Y.shape[0], TILE_ENTRIES // 32):  # embedding may make them dense
+                right = formula.embed(Y if span.stop - span.start == Y.shape[0] else take(Y, span))
+                Tiles.of(formula, formula.samples, right).matrix(workers, out=K[:, span])
+        return _finite(K)
 
     def diag(self, X: Data) -> Array:
         """The diagonal of `kernel(X)`, without the rest of the matrix."""
         validate(self)
-        with np.errstate(over="ignore", invalid="ignore"):
-            formula = Formula(self, self._samples(X))
-            return _finite(formula.diagonal(formula.rows))
+        return _finite(formula_of(self, self._samples(X)).diagonal)
 
     def _samples(self, X: Data) -> Data:
         if not self.requires_vector_input:
@@ -86,49 +85,57 @@ class BaseKernel(Parameterized):
             return as_numbers(X.reshape(1, -1) if X.ndim == 1 else X)
         return as_numbers(np.atleast_2d(X) if np.ndim(X) == 1 else X)
 
-    def _gradient(self, X: Data, K: Array, fitted: Fitted) -> Array:
-        theta, moved = self.theta, clone(self)
-        gradient = np.zeros((len(theta), *K.shape))
-        for derivative, direction in zip(gradient, np.eye(len(theta)), strict=True):
+    def _operand(self, other: Any) -> sk.Kernel:
+        (validate if isinstance(other, sk.Kernel) else check_weight)(other)
+        return super()._operand(other)
+
+    def __pow__(self, exponent: Any) -> sk.Kernel:
+        check_power(exponent)
+        return super().__pow__(int(exponent))
+
+    def _with_gradient(self, X: Data) -> tuple[Array, Array]:
+        try:
+            formula, size = dual_formula_of(self, X)
+            with _workers(formula, size * X.shape[0] ** 2 * PASS) as workers:
+                slopes = gradient(formula, size, workers)
+        except TypeError:
+            formula = formula_of(self, X)
+            slopes = self._differences(X, formula)
+        return _gram_matrix(formula), np.moveaxis(slopes, 0, -1)
+
+    def _differences(self, X: Data, formula: Formula) -> Array:
+        theta, moved, K = self.theta, clone(self), _gram_matrix(formula)
+        slopes = np.zeros((len(theta), *K.shape))
+        for slope, direction in zip(slopes, np.eye(len(theta)), strict=True):
             for steps, weight in enumerate(DIFFERENCES, 1):
                 moved._set_theta(theta - steps * STEP * direction)
-                change = _symmetric_matrix(Formula(moved, X, dict(fitted))) - K
-                derivative += weight / STEP * change
-        return np.moveaxis(gradient, 0, -1)
+                slope += (
+                    weight / STEP * (_gram_matrix(formula_of(moved, X, dict(formula.fitted))) - K)
+                )
+        return slopes
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""
         return False
-
-    def __add__(self, other: Any) -> sk.Kernel:
-        return sk.Sum(self, _operand(other))
-
-    def __radd__(self, other: Any) -> sk.Kernel:
-        return sk.Sum(_operand(other), self)
-
-    def __mul__(self, other: Any) -> sk.Kernel:
-        return sk.Product(self, _operand(other))
-
-    def __rmul__(self, other: Any) -> sk.Kernel:
-        return sk.Product(_operand(other), self)
-
-    def __pow__(self, exponent: Any) -> sk.Kernel:
-        check_power(exponent)
-        return sk.Exponentiation(self, int(exponent))
 
 
 class ProfileKernel(BaseKernel):
     """Base class for a kernel that is an elementwise function of one pairwise statistic.
 
     A subclass names its `statistic`, stores its constructor's arguments unchanged and defines
-    `profile`. Everything else follows, including sparse input and the solvers' fast path.
-    An argument `name` is part of `theta` if there is also an argument `name_bounds`.
+    `profile` in NumPy code. Everything else follows: sparse input, gradients and the fused loop.
+    An argument `name` is part of `theta` if there is also an argument `name_bounds`. If `profile`
+    multiplies or divides a distance by such an argument, that may have a value for each feature.
 
     Attributes
     ----------
     statistic : {"dot", "sqeuclidean", "cityblock", "chi2", "intersection"}
         x·z, ‖x − z‖², Σ abs(xᵢ − zᵢ), Σ (xᵢ − zᵢ)² / (xᵢ + zᵢ) or Σ min(xᵢ, zᵢ).
         The last two need non-negative data.
+    non_negative : bool, default=False
+        Whether to refuse negative data with the other statistics too.
+    uses_norms : bool, default=False
+        Whether `profile` also takes the statistic of x with itself, and of z with itself.
 
     Examples
     --------
@@ -148,6 +155,8 @@ class ProfileKernel(BaseKernel):
     """
 
     statistic: ClassVar[str]
+    non_negative: ClassVar[bool] = False
+    uses_norms: ClassVar[bool] = False
 
     def __init__(self) -> None:
         pass
@@ -156,62 +165,28 @@ class ProfileKernel(BaseKernel):
     def profile(self, values: Array) -> Array:
         """The kernel from an array of the statistic, of any shape. It may be overwritten."""
 
-    def _term(self, scope: Scope) -> Term:
-        check(f"{type(self).__name__}.statistic", getattr(self, "statistic", None), STATISTICS)
-        return scope.profile(STATISTICS[self.statistic](), self._profile)
-
-    def _profile(self, values: Array) -> Array:
-        if self.statistic in DISTANCES:  # rounding can take them just below zero
-            np.abs(values, out=values)
-        result = self.profile(values)
-        if getattr(result, "shape", None) != values.shape:
-            raise ValueError(f"{type(self).__name__}.profile must keep the shape of its argument.")
-        return result.astype(values.dtype, order="C", copy=False)
+    def _term(self, scope: Scope) -> Any:
+        name = type(self).__name__
+        check(f"{name}.statistic", getattr(self, "statistic", None), STATISTICS)
+        counts = self.non_negative or self.statistic in ("chi2", "intersection")
+        statistic = FeatureSum(self.statistic, name if counts else "")
+        return scope.profile(statistic, scope.bound(self).profile, self.uses_norms)
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""
         return self.statistic in ("sqeuclidean", "cityblock")
 
 
-def fits_single(squares: Array) -> bool:
-    """Whether float32 can work with these squared norms without underflow or overflow."""
-    return bool(((squares == 0) | ((squares > 1e-25) & (squares < 1e25))).all())
+def _workers(formula: Formula, entries: int) -> AbstractContextManager[Workers]:
+    workers = Workers(serial=formula.opaque)
+    return workers if entries * formula.cost > HAND_OFF else nullcontext(workers)
 
 
-def _operand(other: Any) -> sk.Kernel:
-    if isinstance(other, sk.Kernel):
-        validate(other)
-        return other
-    check_weight(other)
-    # Zero has no logarithm, so it must stay out of theta.
-    return sk.ConstantKernel(float(other)) if other else sk.ConstantKernel(0.0, "fixed")
-
-
-def _blocks(start: int, stop: int, size: int) -> list[slice]:
-    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
-
-
-def _matrix(formula: Formula, Y: Data) -> Array:
-    K = np.empty((len(formula.rows), Y.shape[0]))
-    for j in _blocks(0, Y.shape[0], TILE_COLUMNS):
-        packed = formula.pack(formula.embed(take(Y, j)))
-        for i in _blocks(0, len(K), TILE_ROWS):
-            K[i, j] = _finite(formula.tile(formula.rows[i], packed))
-    return K
-
-
-def _symmetric_matrix(formula: Formula) -> Array:
-    rows, n = formula.rows, len(formula.rows)
-    K = np.empty((n, n))
-    for j in _blocks(0, n, TILE_COLUMNS):
-        packed = formula.pack(rows[j])
-        corner = _finite(formula.tile(rows[j], packed))
-        K[j, j] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)
-        for i in _blocks(j.stop, n, TILE_ROWS):
-            K[i, j] = tile = _finite(formula.tile(rows[i], packed))
-            K[j, i] = tile.T
-    np.fill_diagonal(K, _finite(formula.diagonal(rows)))
-    return K
+def _gram_matrix(formula: Formula) -> Array:
+    with _workers(formula, formula.samples.count**2) as workers:
+        K = Tiles.of(formula, formula.samples, formula.samples).symmetric(workers, exactly=True)
+    np.fill_diagonal(K, formula.diagonal)
+    return _finite(K)
 
 
 def _finite(values: Array) -> Array:

@@ -1,24 +1,24 @@
 """Kernels made from other kernels."""
 
-import math
-from collections.abc import Hashable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
-from skkernel._data import Array, Data
-from skkernel._pairwise._formula import Formula, Rows, Scope, Term
-from skkernel._pairwise._statistics import Statistic
-from skkernel.kernels._base import BaseKernel, fits_single
-from skkernel.kernels._parameters import BOUNDS, Bounds
-from skkernel.kernels._tree import check_each, takes_vectors, validate, walk
+from skkernel._data import Array
+from skkernel._pairwise._expression import COLUMN, EXACT_DIAGONAL, ROW, Symbol
+from skkernel.kernels._base import BaseKernel
+from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
+from skkernel.kernels._scope import Scope
+from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate, walk
 
 
 def check_part(label: str, kernel: Any) -> None:
-    validate(kernel)
+    check_nesting(kernel)
+    if not isinstance(kernel, Parameterized):  # ours are never invalid
+        validate(kernel)
     if any(isinstance(node, sk.WhiteKernel) for node in walk(kernel)):
         raise ValueError(
             f"{label} cannot hold a WhiteKernel, which is not a function of two samples. "
@@ -63,52 +63,11 @@ class Normalized(Composite):
     def __init__(self, kernel: Any) -> None:
         self.kernel = kernel
 
-    def _term(self, scope: Scope) -> Term:
-        return scope.profile(Cosine(self.kernel))
-
-
-class Cosine(Statistic):
-    """A formula of its own, with each sample embedded beside the inverse of its norm."""
-
-    def __init__(self, kernel: Any) -> None:
-        self.kernel = kernel
-
-    @property
-    def key(self) -> Hashable:
-        return self
-
-    def fit(self, X: Data) -> Rows:
-        self.formula = Formula(self.kernel, X)
-        self.cost, self.opaque = self.formula.cost / 100 + 0.1, self.formula.opaque
-        rows = self._with_scales(self.formula.rows)
-        if math.isfinite(self.formula.rounding) and fits_single(rows.parts[1] ** 2):
-            self.worst = 1.0, self.formula.rounding / float(np.finfo(np.float32).eps)
-        return rows
-
-    def embed(self, X: Data) -> Rows:
-        return self._with_scales(self.formula.embed(X))
-
-    def _with_scales(self, rows: Rows) -> Rows:
-        with np.errstate(over="ignore"):
-            squares = self.formula.diagonal(rows)
-        if len(wrong := squares[~np.isfinite(squares) | (squares < 0)]):
-            raise ValueError(
-                f"Normalized needs a finite, non-negative K(x, x), but {self.kernel!r} gives "
-                f"{wrong[0]:g} for one sample."
-            )
-        return Rows([rows, np.where(squares > 0, squares, np.inf) ** -0.5])
-
-    def pack(self, columns: Rows) -> Any:
-        return self.formula.pack(columns.parts[0]), columns.parts[1]
-
-    def pairs(self, rows: Rows, packed: Any) -> Array:
-        K = self.formula.tile(rows.parts[0], packed[0])
-        K *= rows.parts[1][:, None]
-        K *= packed[1]
-        return K
-
-    def diagonal(self, rows: Rows) -> Array:
-        return np.sign(rows.parts[1])
+    def _term(self, scope: Scope) -> Any:
+        K = Symbol.of(scope.term(self.kernel))
+        scale = np.where(K == 0, 0, np.sqrt(K) / K)  # NaN, and so an error, if K is negative
+        cosine = K * (Symbol(ROW, scale) * Symbol(COLUMN, scale))
+        return Symbol(EXACT_DIAGONAL, cosine, np.where(K == 0, 0, 1))
 
 
 def _check_named(label: str, kernels: Any) -> None:
@@ -199,7 +158,12 @@ class WeightedSum(Composite):
             for (_, kernel), weight in zip(self.kernels, self._weights().tolist(), strict=True)
             if weight
         ]
-        return reduce(sk.Sum, terms) if terms else sk.ConstantKernel(0.0)
+        return paired(sk.Sum, terms) if terms else sk.ConstantKernel(0.0)
 
-    def _term(self, scope: Scope) -> Term:
-        return scope.term(self._expanded())
+    def _term(self, scope: Scope) -> Any:
+        weights = self._weights()
+        kernels = zip(self._parts().values(), weights, strict=True)
+        terms = [scope.term(kernel) if weight else scope.skip(kernel) for kernel, weight in kernels]
+        factors = scope.parameter(weights, self.weights_bounds)
+        factors = factors if len(weights) > 1 else [factors]
+        return sum(factors[i] * terms[i] for i in weights.nonzero()[0].tolist())

@@ -11,8 +11,9 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array, Data, as_numbers
-from skkernel._pairwise._statistics import squared_norms
+from skkernel._pairwise._vectors import squared_norms
 from skkernel.kernels._composite import Normalized, WeightedSum
+from skkernel.kernels._operators import Exponentiation, Product, Sum
 from skkernel.kernels._tree import parts
 from skkernel.kernels._vector import Gaussian, Linear, Polynomial
 
@@ -69,9 +70,13 @@ def _map(kernel: Any, p: int, order: int | None) -> Map | None:
     inner = [found for part in parts(kernel).values() if (found := _map(part, p, order))]
     if len(inner) < len(parts(kernel)):
         return None
-    if kind is sk.Sum or kind is sk.Product:
-        return (_join if kind is sk.Sum else _product)(*inner)
-    if kind is sk.Exponentiation and kernel.exponent in NON_NEGATIVE and kernel.exponent % 1 == 0:
+    if kind in (sk.Sum, Sum, sk.Product, Product):
+        return (_join if isinstance(kernel, sk.Sum) else _product)(*inner)
+    if (
+        kind in (sk.Exponentiation, Exponentiation)
+        and kernel.exponent in NON_NEGATIVE
+        and kernel.exponent % 1 == 0
+    ):
         return _power(inner[0], int(kernel.exponent))
     return _normalized(*inner) if kind is Normalized else None
 
@@ -108,6 +113,9 @@ def _join(a: Map, b: Map) -> Map:
 
 def _product(a: Map, b: Map) -> Map:
     def apply(X: Data) -> Data:
+        if 1 in (a.size, b.size) and sparse.issparse(X):  # spares a pass over empty columns
+            column, other = sorted([a.apply(X), b.apply(X)], key=lambda F: F.shape[1])
+            return _times(other, column.toarray())
         i, j = np.divmod(np.arange(a.size * b.size), b.size)
         return _times(_columns(a.apply(X), i), _columns(b.apply(X), j))
 
@@ -148,7 +156,8 @@ def _power(base: Map, degree: int, taylor: bool = False) -> Map:
             result = [result[i] + factors[j] for i, j in zip(shorter, coordinate, strict=True)]
         return result
 
-    return Map(math.comb(base.size + degree - 1, degree), apply, monomials)
+    size = math.comb(min(base.size, 10**18) + degree - 1, degree)  # far too many either way
+    return base if degree == 1 else Map(size, apply, monomials)
 
 
 def _taylor(p: int, sigma: Any, order: int) -> Map:

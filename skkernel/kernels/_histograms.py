@@ -1,17 +1,15 @@
 """Kernels on vectors of counts: histograms and fingerprints."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from skkernel._checks import POSITIVE
-from skkernel._data import Array, Data
-from skkernel._pairwise._arrays import decay
-from skkernel._pairwise._coordinates import check_non_negative
-from skkernel._pairwise._formula import Rows, Scope, Term
-from skkernel._pairwise._statistics import Dot, squared_norms
-from skkernel.kernels._base import BaseKernel, ProfileKernel, fits_single
+from skkernel._data import Array
+from skkernel.kernels._base import ProfileKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds
+from skkernel.kernels._tree import check_each
 
 
 class Chi2(ProfileKernel):
@@ -22,8 +20,8 @@ class Chi2(ProfileKernel):
 
     Parameters
     ----------
-    gamma : float, default=1.0
-        The positive rate. The default suits histograms that sum to 1.
+    gamma : float or sequence of floats, default=1.0
+        The positive rate, or one for each bin. The default suits histograms that sum to 1.
     gamma_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
         Limits for tuning through `theta`.
 
@@ -35,14 +33,14 @@ class Chi2(ProfileKernel):
     """
 
     statistic = "chi2"
-    _allowed: ClassVar = {"gamma": POSITIVE}
+    _allowed: ClassVar = {"gamma": partial(check_each, allowed=POSITIVE)}
 
-    def __init__(self, gamma: float = 1.0, gamma_bounds: Bounds = BOUNDS) -> None:
+    def __init__(self, gamma: Any = 1.0, gamma_bounds: Bounds = BOUNDS) -> None:
         self.gamma = gamma
         self.gamma_bounds = gamma_bounds
 
     def profile(self, distance: Array) -> Array:
-        return decay(distance, float(self.gamma))
+        return np.exp(distance * -self.gamma)
 
 
 class Intersection(ProfileKernel):
@@ -61,7 +59,7 @@ class Intersection(ProfileKernel):
         return overlap
 
 
-class Tanimoto(BaseKernel):
+class Tanimoto(ProfileKernel):
     """K(x, z) = x·z / (x·x + z·z − x·z), for fingerprints of bits or non-negative counts.
 
     For bits this is the Jaccard similarity. Two rows of zeros are alike, and give 1.
@@ -74,39 +72,8 @@ class Tanimoto(BaseKernel):
            [0. , 1. ]])
     """
 
-    def __init__(self) -> None:
-        pass
+    statistic, non_negative, uses_norms = "dot", True, True
 
-    def _term(self, scope: Scope) -> Term:
-        return scope.profile(Jaccard())
-
-
-class Jaccard(Dot):
-    """The Tanimoto kernel, from rows that are embedded beside their squared norms."""
-
-    def _fit(self, X: Data) -> Rows:
-        rows = self._embed(X)
-        if fits_single(rows.parts[1]):
-            self.worst = 1.0, 4.0
-        self.cost += 0.3
-        return rows
-
-    def _embed(self, X: Data) -> Rows:
-        check_non_negative(X, "Tanimoto")
-        return Rows([super()._embed(X), squared_norms(X)])
-
-    def pack(self, columns: Rows) -> Any:
-        return super().pack(columns.parts[0]), columns.parts[1]
-
-    def pairs(self, rows: Rows, packed: Any) -> Array:
-        (vectors, squares), (operand, column_squares) = rows.parts, packed
-        shared, empty = super().pairs(vectors, operand), column_squares == 0
-        union = squares[:, None] + (column_squares + empty)  # any positive number does for 0 / 0
-        union -= shared
-        shared /= union
-        if empty.any():
-            shared[np.ix_(squares == 0, empty)] = 1
-        return shared
-
-    def diagonal(self, rows: Rows) -> Array:
-        return np.ones(len(rows))
+    def profile(self, dot: Array, xx: Array, zz: Array) -> Array:  # type: ignore[override]
+        union = xx + zz - dot
+        return np.where(union == 0, 1, dot / union)

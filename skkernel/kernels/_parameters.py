@@ -1,16 +1,16 @@
 """scikit-learn's parameter API for kernels: checked, nested, and as the vector theta."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import POSITIVE, Allowed, check
 from skkernel._data import Array
-from skkernel.kernels._tree import check_each, validate
+from skkernel.kernels._tree import check_each, validate, walk
 
 Bounds = Any  # (low, high), one such pair for each element, or "fixed"
 BOUNDS = (1e-5, 1e5)
@@ -49,7 +49,7 @@ class Parameterized(sk.Kernel):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments; if `deep`, also the parts and theirs, as `part__name`."""
-        params = super().get_params()
+        params = {name: getattr(self, name) for name in _arguments(type(self).__init__)}
         for name, part in self._parts().items() if deep else ():
             nested = part.get_params() if isinstance(part, sk.Kernel) else {}
             params |= {name: part} | {f"{name}__{key}": value for key, value in nested.items()}
@@ -60,10 +60,14 @@ class Parameterized(sk.Kernel):
         return self._change(lambda kernel: kernel._set_params(params))
 
     def _change(self, change: Callable[[Self], None]) -> Self:
-        rehearsal = clone(self)
-        change(rehearsal)
-        validate(rehearsal)
-        change(self)
+        before = [(node, dict(vars(node))) for node in walk(self) if isinstance(node, sk.Kernel)]
+        try:
+            change(self)
+            validate(self)
+        except BaseException:
+            for node, state in before:
+                vars(node).update(state)
+            raise
         return self
 
     def _set_params(self, params: dict[str, Any]) -> None:
@@ -139,13 +143,20 @@ class Parameterized(sk.Kernel):
             setattr(self, name, value if value.ndim else float(value))
 
     def __repr__(self) -> str:
-        signature = inspect.signature(type(self).__init__).parameters
+        signature = _arguments(type(self).__init__)
         shown = []
         for name, value in self.get_params(deep=False).items():
             text = repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
-            if not name.endswith("_bounds") or text != repr(signature[name].default):
+            if not name.endswith("_bounds") or text != repr(signature[name]):
                 shown.append(f"{name}={text}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@functools.cache
+def _arguments(constructor: Any) -> dict[str, Any]:
+    """The constructor's arguments and their defaults. They are slow to read."""
+    found = list(inspect.signature(constructor).parameters.values())[1:]
+    return {each.name: each.default for each in found if each.kind != each.VAR_KEYWORD}
 
 
 def _check_bounds(label: str, bounds: Bounds) -> None:

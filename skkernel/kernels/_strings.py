@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 from skkernel._checks import BOOLEAN, Interval, check
 from skkernel._data import Data
-from skkernel._pairwise._formula import Scope, Term
 from skkernel._pairwise._letters import Strings
 from skkernel._pairwise._subsequences import CommonSubsequences
 from skkernel._pairwise._words import CommonWords
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import Bounds
+from skkernel.kernels._scope import Scope
 
 DNA_LETTERS = 4
 WORD_LENGTH = Interval(1, 256, "[]", integer=True)
@@ -45,8 +45,8 @@ class Spectrum(BaseKernel):
         self.k = k
         self.lowercase = lowercase
 
-    def _term(self, scope: Scope) -> Term:
-        return scope.profile(CommonWords(int(self.k), (1,), self.lowercase))
+    def _term(self, scope: Scope) -> Any:
+        return scope.statistic(CommonWords(int(self.k), (1,), self.lowercase))
 
 
 def _check_alphabet_size(label: str, size: Any) -> None:
@@ -115,9 +115,9 @@ class Mismatch(BaseKernel):
         self.alphabet_size = max(DNA_LETTERS, len(Strings.of(X, self.lowercase).alphabet()))
         return X
 
-    def _term(self, scope: Scope) -> Term:
+    def _term(self, scope: Scope) -> Any:
         k, m, size = int(self.k), int(self.m), int(self.alphabet_size or DNA_LETTERS)
-        return scope.profile(CommonWords(k, _blank_weights(k, m, size), self.lowercase, size))
+        return scope.statistic(CommonWords(k, _blank_weights(k, m, size), self.lowercase, size))
 
 
 def _blank_weights(k: int, m: int, size: int) -> tuple[int, ...]:
@@ -184,5 +184,5 @@ class Subsequence(BaseKernel):
         self.lowercase = lowercase
         self.decay_bounds = decay_bounds
 
-    def _term(self, scope: Scope) -> Term:
-        return scope.profile(CommonSubsequences(int(self.k), float(self.decay), self.lowercase))
+    def _term(self, scope: Scope) -> Any:
+        return scope.statistic(CommonSubsequences(int(self.k), float(self.decay), self.lowercase))

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skkernel._data import Data, as_samples
-from skkernel._pairwise._categories import Agreement
-from skkernel._pairwise._formula import Scope, Term
+from skkernel._pairwise._categories import Disagreements
+from skkernel._pairwise._expression import Symbol
 from skkernel._pairwise._table import Table, position_of
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._composite import Composite, check_part
+from skkernel.kernels._scope import Scope
 from skkernel.kernels._strings import Mismatch, Spectrum, Subsequence
 from skkernel.kernels._tree import takes_vectors, walk
 
@@ -116,7 +117,7 @@ class Columns(Composite):
             return table.column(*positions)
         return table.numbers(positions) if form == "numbers" else table.samples(positions)
 
-    def _term(self, scope: Scope) -> Term:
+    def _term(self, scope: Scope) -> Any:
         chosen = self._chosen(scope.X)
         inner = scope.narrow((self._form(), *chosen), lambda X: self._select(chosen, X))
         return inner.term(self.kernel)
@@ -141,5 +142,7 @@ class Hamming(BaseKernel):
     def __init__(self) -> None:
         pass
 
-    def _term(self, scope: Scope) -> Term:
-        return scope.profile(Agreement())
+    def _term(self, scope: Scope) -> Any:
+        width = len(Table(scope.X).names)
+        # A true division, which is exact where all columns agree or none does.
+        return Symbol(np.divide, width - scope.statistic(Disagreements()), width)

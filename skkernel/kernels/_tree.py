@@ -10,6 +10,10 @@ from sklearn.gaussian_process import kernels as sk
 from skkernel._checks import NON_NEGATIVE, POSITIVE, Interval, check
 from skkernel._data import Data
 
+MAX_NESTING, MAX_DEGREE = 32, 1000
+DEGREE = Interval(0, MAX_DEGREE, "[]", integer=True)
+LONG_CHAIN = 64  # terms of a sum that are grouped as they were written
+
 # scikit-learn's kernels check nothing themselves.
 SKLEARN_RANGES = {
     sk.DotProduct: {"sigma_0": NON_NEGATIVE},
@@ -31,22 +35,71 @@ def parts(kernel: Any) -> dict[str, Any]:
 
 
 def walk(kernel: Any) -> Iterator[Any]:
-    yield kernel
-    for part in parts(kernel).values():
-        yield from walk(part)
+    """Each kernel of the tree, before its parts."""
+    pending = [kernel]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(parts(node).values())
+
+
+def operands(kernel: sk.KernelOperator) -> list[Any]:
+    """The terms of a sum, or the factors of a product, however they are grouped."""
+    kind, pending, found = sk.Sum if isinstance(kernel, sk.Sum) else sk.Product, [kernel], []
+    while pending:
+        node = pending.pop()
+        if type(node) in (kind, type(kernel)) or (
+            isinstance(node, kind) and hasattr(node, "_term")
+        ):
+            pending += node.k2, node.k1
+        else:
+            found.append(node)
+    return found
+
+
+def balanced(kernel: Any) -> Any:
+    """The kernel, with a long sum or product regrouped. Copying and saving recurse into it."""
+    node, depth = kernel, 0
+    while isinstance(node, sk.KernelOperator) and depth <= LONG_CHAIN:
+        node, depth = node.k1, depth + 1
+    return paired(type(kernel), operands(kernel)) if depth > LONG_CHAIN else kernel
+
+
+def paired(operator: Any, kernels: list[Any]) -> Any:
+    """The kernels in order, joined in a tree of the least depth."""
+    half = len(kernels) // 2
+    return (
+        operator(paired(operator, kernels[:half]), paired(operator, kernels[half:]))
+        if half
+        else kernels[0]
+    )
 
 
 def takes_vectors(kernel: Any) -> bool:
     """Whether every part reads X as a matrix of finite numbers."""
-    if isinstance(kernel, sk.KernelOperator | sk.Exponentiation):
-        return all(map(takes_vectors, parts(kernel).values()))
+    if isinstance(kernel, sk.KernelOperator):
+        return all(map(takes_vectors, parts(balanced(kernel)).values()))
+    if isinstance(kernel, sk.Exponentiation):
+        return takes_vectors(kernel.kernel)
     if isinstance(kernel, sk.ConstantKernel | sk.WhiteKernel):
         return True
     return isinstance(kernel, sk.Kernel) and bool(kernel.requires_vector_input)
 
 
+def check_nesting(kernel: Any) -> None:
+    """The terms of one sum or product, however many, are one level."""
+    level = [kernel]
+    for _ in range(MAX_NESTING + 1):
+        inner = (
+            operands(k) if isinstance(k, sk.KernelOperator) else parts(k).values() for k in level
+        )
+        if not (level := [part for each in inner for part in each]):
+            return
+    raise ValueError(f"Kernels may be nested {MAX_NESTING} levels deep at most.")
+
+
 def validate(kernel: Any) -> None:
     """Raise a ValueError if a weight, a power or a parameter anywhere in the tree is invalid."""
+    check_nesting(kernel)
     for node in walk(kernel):
         if isinstance(node, sk.Kernel) and hasattr(node, "_check"):
             node._check()
@@ -64,8 +117,8 @@ def freeze(kernel: Any, X: Data) -> Any:
     """A validated copy, with every choice that depends on the training samples X made."""
     if not isinstance(kernel, sk.Kernel):
         return kernel
-    kernel = clone(kernel)
     validate(kernel)
+    kernel = clone(balanced(kernel))
     _bind(kernel, X)
     return kernel
 
@@ -95,19 +148,8 @@ def check_weight(weight: Any) -> None:
 
 
 def check_power(exponent: Any) -> None:
-    if exponent not in NON_NEGATIVE or int(exponent) != exponent:
+    if exponent not in NON_NEGATIVE or int(exponent) not in DEGREE or exponent % 1:
         raise ValueError(
-            f"A kernel's power must be a natural number; got {exponent!r}. "
-            f"Other powers need not be positive semidefinite."
+            f"A kernel's power must be a natural number up to {MAX_DEGREE}; got {exponent!r}. "
+            f"Fractional powers need not be positive semidefinite."
         )
-
-
-def is_called(kernel: Any) -> bool:
-    """Whether some part is known only by calling it, which must happen in the caller's thread."""
-    known = (sk.ConstantKernel, sk.WhiteKernel, sk.DotProduct, sk.RBF, sk.RationalQuadratic)
-    return any(
-        callable(node)
-        and not (parts(node) or hasattr(node, "_term") or type(node) in known)
-        and not (type(node) is sk.Matern and node.nu in (0.5, 1.5, 2.5, np.inf))
-        for node in walk(kernel)
-    )

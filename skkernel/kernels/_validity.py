@@ -84,7 +84,7 @@ def check_kernel(kernel: Any, X: Data) -> KernelReport:
     dense = takes_vectors(kernel) and any(leaf.requires_vector_input for leaf in leaves)
     called = Called(kernel, dense)
     samples = called.embed(X)
-    K = called.pairs(samples, samples)
+    K = called.matrix(samples, samples)
     with np.errstate(over="ignore"):
         single = not isinstance(kernel, sk.Kernel) and _looks_single(K)
     noise = (SINGLE_NOISE if single else DOUBLE_NOISE) * abs(K).max()

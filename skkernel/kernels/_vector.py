@@ -5,14 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from skkernel._checks import NATURAL, NON_NEGATIVE, POSITIVE, REAL, check
+from skkernel._checks import NON_NEGATIVE, POSITIVE, REAL, check
 from skkernel._data import Array
-from skkernel._pairwise._arrays import decay, power
-from skkernel._pairwise._formula import Scope, Term
-from skkernel._pairwise._sklearn import scaled_distance
 from skkernel.kernels._base import BaseKernel, ProfileKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds
-from skkernel.kernels._tree import check_each
+from skkernel.kernels._tree import DEGREE, check_each
 
 
 class Linear(ProfileKernel):
@@ -37,7 +34,7 @@ class Polynomial(ProfileKernel):
     Parameters
     ----------
     degree : int, default=2
-        A natural number.
+        A natural number up to 1000.
     gamma : float, default=1.0
         The non-negative factor of the dot product.
     coef0 : float, default=1.0
@@ -53,7 +50,7 @@ class Polynomial(ProfileKernel):
     """
 
     statistic = "dot"
-    _allowed: ClassVar = {"degree": NATURAL, "gamma": NON_NEGATIVE, "coef0": NON_NEGATIVE}
+    _allowed: ClassVar = {"degree": DEGREE, "gamma": NON_NEGATIVE, "coef0": NON_NEGATIVE}
 
     def __init__(
         self,
@@ -70,7 +67,7 @@ class Polynomial(ProfileKernel):
         self.coef0_bounds = coef0_bounds
 
     def profile(self, dot: Array) -> Array:
-        return power(_affine(dot, self.gamma, self.coef0), self.degree)
+        return (self.gamma * dot + self.coef0) ** self.degree
 
 
 class IndefinitePolynomial(Polynomial):
@@ -116,10 +113,16 @@ class Sigmoid(ProfileKernel):
         self.coef0_bounds = coef0_bounds
 
     def profile(self, dot: Array) -> Array:
-        return np.tanh(_affine(dot, self.gamma, self.coef0), out=dot)
+        return np.tanh(self.gamma * dot + self.coef0)
 
 
-class Gaussian(BaseKernel):
+def _check_width(label: str, sigma: Any) -> None:
+    check_each(label, sigma, POSITIVE)
+    if np.min(sigma) < 1e-150:
+        raise ValueError(f"{label} is too small to square: {sigma!r}.")
+
+
+class Gaussian(ProfileKernel):
     """K(x, z) = exp(−‖x − z‖² / (2 sigma²)).
 
     This is SVC's "rbf" with gamma = 1 / (2 sigma²).
@@ -140,21 +143,15 @@ class Gaussian(BaseKernel):
     array([[0.3679]])
     """
 
-    _allowed: ClassVar = {"sigma": partial(check_each, allowed=POSITIVE)}
+    statistic = "sqeuclidean"
+    _allowed: ClassVar = {"sigma": _check_width}
 
     def __init__(self, sigma: Any = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
         self.sigma = sigma
         self.sigma_bounds = sigma_bounds
 
-    def _term(self, scope: Scope) -> Term:
-        try:
-            statistic, rate = scaled_distance(self.sigma)
-        except OverflowError:
-            raise ValueError(f"Gaussian's sigma is too small to square: {self.sigma!r}.") from None
-        return scope.profile(statistic, lambda squared: decay(squared, rate / 2))
-
-    def is_stationary(self) -> bool:
-        return True
+    def profile(self, squared: Array) -> Array:
+        return np.exp(squared * (-0.5 / self.sigma**2))
 
 
 class Laplacian(ProfileKernel):
@@ -164,8 +161,8 @@ class Laplacian(ProfileKernel):
 
     Parameters
     ----------
-    sigma : float, default=1.0
-        The positive width.
+    sigma : float or sequence of floats, default=1.0
+        The positive width, or one width for each feature.
     sigma_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
         Limits for tuning through `theta`.
 
@@ -177,14 +174,14 @@ class Laplacian(ProfileKernel):
     """
 
     statistic = "cityblock"
-    _allowed: ClassVar = {"sigma": POSITIVE}
+    _allowed: ClassVar = {"sigma": partial(check_each, allowed=POSITIVE)}
 
-    def __init__(self, sigma: float = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
+    def __init__(self, sigma: Any = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
         self.sigma = sigma
         self.sigma_bounds = sigma_bounds
 
     def profile(self, distance: Array) -> Array:
-        return decay(distance, 1 / float(self.sigma))
+        return np.exp(distance * (-1 / self.sigma))
 
 
 def from_name(name: str, degree: int, gamma: float, coef0: float) -> BaseKernel:
@@ -198,11 +195,3 @@ def from_name(name: str, degree: int, gamma: float, coef0: float) -> BaseKernel:
     if name == "sigmoid":
         return Sigmoid(gamma, coef0)
     return (Polynomial if coef0 in NON_NEGATIVE else IndefinitePolynomial)(degree, gamma, coef0)
-
-
-def _affine(dot: Array, gamma: float, coef0: float) -> Array:
-    if gamma != 1:
-        dot *= float(gamma)
-    if coef0:
-        dot += float(coef0)
-    return dot

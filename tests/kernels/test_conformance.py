@@ -21,7 +21,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel import kernels
 from skkernel._data import as_samples, take
-from skkernel._pairwise._formula import Formula
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import (
     Chi2,
     Columns,
@@ -41,6 +41,8 @@ from skkernel.kernels import (
     WeightedSum,
     check_kernel,
 )
+from skkernel.kernels._scope import formula_of
+from tests.common import tiles
 
 N = 40
 rng = np.random.default_rng(0)
@@ -201,7 +203,7 @@ def assert_close(actual, expected, tolerance=1e-12):
 
 def test_every_public_kernel_has_a_case():
     shown = repr([case.kernel for case in CASES.values()])
-    others = {"check_kernel", "KernelReport", "ProfileKernel"}
+    others = {"check_kernel", "KernelReport", "ProfileKernel", "Sum", "Product", "Exponentiation"}
     assert [name for name in set(kernels.__all__) - others if f"{name}(" not in shown] == []
 
 
@@ -219,8 +221,10 @@ def test_values_do_not_depend_on_the_other_samples(case, split):
     A, B = take(X, slice(split)), take(X, slice(split, N))
     scale = abs(expected).max()
     assert_allclose(kernel(A, B), expected[:split, split:], rtol=0, atol=1e-12 * scale)
-    formula = Formula(kernel, A)
-    assert_close(formula.diagonal(formula.embed(B)), expected.diagonal()[split:])
+    norms = np.sqrt(np.where(expected.diagonal() > 0, expected.diagonal(), np.inf))
+    if not isinstance(kernel, Sigmoid):  # the new samples' own values, which only this shows
+        cosines = (expected / norms / norms[:, None])[:split, split:]
+        assert_allclose(Normalized(kernel)(A, B), cosines, rtol=0, atol=1e-11)
 
 
 def test_is_positive_semidefinite(case):
@@ -231,14 +235,14 @@ def test_is_positive_semidefinite(case):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_tiles_equal_the_whole_matrix(case, dtype):
     kernel, X, expected = case
-    formula = Formula(kernel, X)
+    formula = formula_of(kernel, X)
     assert formula.rounding < 1e-4
-    rows = formula.rows.astype(dtype)
+    loop = tiles(formula, dtype=dtype)
     tolerance = (formula.rounding if dtype is np.float32 else 1e-12) * abs(expected).max()
     indices = [slice(None), slice(3, 4), np.array([39, 0, 7, 7, 20]), slice(1, None, 3)]
 
     def check(i, j):
-        tile = formula.tile(rows[i], formula.pack(rows[j]))
+        tile = loop.matrix(Workers(), np.arange(N)[i], np.arange(N)[j])
         assert tile.dtype == dtype
         assert tile.flags.c_contiguous
         assert_allclose(tile, expected[i][:, j], rtol=0, atol=tolerance)

@@ -15,9 +15,10 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 
 from skkernel._pairwise import _letters, _subsequences
-from skkernel._pairwise._formula import Formula
 from skkernel._pairwise._words import CommonWords
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import Columns, Mismatch, Normalized, Spectrum, Subsequence
+from skkernel.kernels._scope import formula_of
 from skkernel.kernels._tree import freeze
 
 KERNELS = pytest.mark.parametrize(
@@ -33,9 +34,9 @@ def random_strings(letters, n, length):
     ("letters", "k", "layout"),
     [
         ("acgT", 2, "dense"),
-        ("a" * 12 + "Bcdefghijklmnop", 2, "table"),
-        ("abcdé字🙂", 5, "index"),
-        ("a" * 20 + "字🙂", 40, "index"),
+        ("a" * 12 + "Bcdefghijklmnop", 2, "sparse"),
+        ("abcdé字🙂", 5, "sparse"),
+        ("a" * 20 + "字🙂", 40, "sparse"),
     ],
 )
 def test_spectrum_equals_count_vectorizer(letters, k, layout):
@@ -43,9 +44,8 @@ def test_spectrum_equals_count_vectorizer(letters, k, layout):
     counts = CountVectorizer(analyzer="char", ngram_range=(k, k), lowercase=False).fit_transform(
         strings
     )
-    (statistic,) = Formula(Spectrum(k), strings[:200]).statistics
-    indexed = statistic.sparse and statistic.common < statistic.width
-    assert layout == ("index" if indexed else "table" if statistic.sparse else "dense")
+    (statistic,) = formula_of(Spectrum(k), np.array(strings[:200])).statistics
+    assert statistic.layout.left == layout
     assert_array_equal(Spectrum(k)(strings[:200], strings), (counts[:200] @ counts.T).toarray())
 
 
@@ -62,7 +62,10 @@ def test_mismatch_equals_its_kernel_on_words():
 def test_mismatch_has_two_ways_to_one_value(k, m):
     few, kernel = random_strings("acg", 30, 40), Mismatch(k, m, alphabet_size=20)
     many = few + random_strings("abcdefghijklmnop", 100, 40)
-    assert [Formula(kernel, X).statistics[0].matrix is None for X in (few, many)] == [False, True]
+    assert [formula_of(kernel, np.array(X)).statistics[0].matrix is None for X in (few, many)] == [
+        False,
+        True,
+    ]
     assert_array_equal(kernel(few, many), kernel(many)[:30])
     assert_allclose(Normalized(kernel)(few, many), Normalized(kernel)(many)[:30], rtol=1e-12)
 
@@ -70,7 +73,12 @@ def test_mismatch_has_two_ways_to_one_value(k, m):
 def test_subsequence_has_two_ways_to_one_value():
     strings = random_strings("acgt", 40, 300)
     kernel, wide = Subsequence(k=4), [*strings, "bdefhijklmnopqrs"]
-    assert [Formula(kernel, X).statistics[0].explicit for X in (strings, wide)] == [True, False]
+    assert [
+        formula_of(kernel, np.array(X)).statistics[0].layout is not None for X in (strings, wide)
+    ] == [
+        True,
+        False,
+    ]
     assert_allclose(kernel(strings, wide[-3:]), kernel(wide, wide[-3:])[:-1], rtol=1e-12)
 
 
@@ -151,6 +159,11 @@ def test_word_lengths_are_limited(make):
         make()
 
 
+def test_subsequence_refuses_a_string_that_it_could_never_finish():
+    with pytest.raises(ValueError, match="limit of Subsequence is 100,000"):
+        Subsequence(200, 1.0)(["ab", "ab" * 10**6])
+
+
 def uneven_strings(letters, lengths):
     rng = np.random.default_rng(0)
     return ["".join(rng.choice(list(letters), length)) for length in lengths]
@@ -202,15 +215,16 @@ def test_subsequences_of_uneven_strings_in_short_calls(features, steps, monkeypa
         lambda: CommonWords(3, (1, 1), False, 26),
     ],
 )
-def test_a_very_long_string_can_be_given_up(statistic):
+def test_a_very_long_string_can_be_given_up(statistic, monkeypatch):
     X, calls = ["abcdefghijklmnopqrstuvwxyz" * 250_000, "abc"], itertools.count()
 
     def check():
         if next(calls) == 2:
             raise InterruptedError
 
-    with pytest.raises(InterruptedError):
-        statistic().fit(X, check)
+    monkeypatch.setattr(Workers, "check", lambda workers: check())
+    with Workers(), pytest.raises(InterruptedError):
+        statistic().fit(X)
 
 
 def test_subsequences_without_the_compiler():

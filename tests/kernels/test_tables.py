@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_selector
 
-from skkernel._pairwise._formula import Formula
 from skkernel.kernels import Columns, Gaussian, Hamming, Linear, Spectrum
+from skkernel.kernels._scope import formula_of
 from skkernel.kernels._tree import freeze
 
 DATA = {"a": [1.0, 2.0, 4.0], "city": ["x", "y", "x"], "b": [3, 0, 1], "gap": [1.0, None, 2.0]}
@@ -73,7 +73,7 @@ def test_nested_columns_and_callables(frame):
 
 def test_terms_on_the_same_columns_share_a_statistic():
     kernel = Columns(Gaussian(1), [0]) + Columns(Gaussian(2), [0]) + Columns(Gaussian(1), [1])
-    assert len(Formula(kernel, NUMBERS).statistics) == 2
+    assert len(formula_of(kernel, NUMBERS).statistics) == 2
 
 
 @pytest.mark.parametrize("kernel", [Gaussian(), Spectrum()], ids=repr)

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as sk
 from sklearn.metrics import pairwise
 
-from skkernel._pairwise._formula import Formula
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import (
     Chi2,
     Gaussian,
@@ -24,7 +24,9 @@ from skkernel.kernels import (
     Tanimoto,
 )
 from skkernel.kernels._features import dimension
+from skkernel.kernels._scope import formula_of
 from skkernel.kernels._vector import from_name
+from tests.common import tiles
 
 X = np.random.default_rng(0).normal(size=(50, 3))
 
@@ -80,8 +82,7 @@ def test_an_indefinite_polynomial_has_no_map():
     ids=repr,
 )
 def test_formula_equals_scikit_learns_own_call(kernel):
-    formula = Formula(kernel, X)
-    tile = formula.tile(formula.rows, formula.pack(formula.embed(X[:20])))
+    tile = tiles(formula_of(kernel, X), X[:20]).matrix(Workers())
     assert_allclose(tile, kernel(X, X[:20]), rtol=1e-11, atol=1e-12)
 
 
@@ -106,13 +107,16 @@ def test_offsets_and_far_clusters_cost_no_accuracy(kernel, metric, rate, far, pa
 @pytest.mark.parametrize("kernel", [Sigmoid(), Normalized(Polynomial(degree=3)), Laplacian(1e3)])
 def test_rounding_covers_float32_on_large_values(kernel):
     Z = np.random.default_rng(0).normal(size=(400, 3)) * 100
-    formula = Formula(kernel, Z)
-    rows = formula.rows.astype(np.float32)
-    assert abs(formula.tile(rows, formula.pack(rows)) - kernel(Z)).max() <= formula.rounding < 0.1
+    formula = formula_of(kernel, Z)
+    assert (
+        abs(tiles(formula, dtype=np.float32).matrix(Workers()) - kernel(Z)).max()
+        <= formula.rounding
+        < 0.1
+    )
 
 
 def test_float32_is_refused_where_it_would_overflow_before_normalising():
-    assert Formula(Normalized(Polynomial(degree=12)), 100 * X).rounding == np.inf
+    assert formula_of(Normalized(Polynomial(degree=12)), 100 * X).rounding == np.inf
 
 
 @pytest.mark.parametrize(
@@ -149,7 +153,6 @@ def test_histograms_are_non_negative(kernel, container):
         (lambda: Gaussian(1e-200)(X), "too small"),
         (lambda: Polynomial(degree=400)(X * 10), "not finite"),
         (lambda: Polynomial(degree=400).diag(X * 10), "not finite"),
-        (lambda: Gaussian()(X * 1e200), "not finite"),
         (lambda: Normalized(Linear())(X * 1e200), "finite"),
         (lambda: Normalized(Sigmoid(coef0=-9))(X), "non-negative"),
         (lambda: type("Wrong", (Exponential,), {"statistic": "cosine"})()(X), "one of 'dot'"),
@@ -159,3 +162,7 @@ def test_histograms_are_non_negative(kernel, container):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_distances_that_overflow_are_far():
+    assert_array_equal(Gaussian()(X * 1e200), np.eye(len(X)))

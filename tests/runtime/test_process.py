@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -15,12 +16,14 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skkernel
 from skkernel import DualSVC, DualSVCCV, DualSVR
-from skkernel._pairwise import _subsequence_loops as _loops
-from skkernel.kernels import Gaussian, Laplacian, ProfileKernel, Subsequence
+from skkernel._runtime import _blas
+from skkernel._runtime._threads import Workers
+from skkernel.kernels import Gaussian, Laplacian, Linear, Polynomial, ProfileKernel
 from tests.common import bell, clouds, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
@@ -43,6 +46,7 @@ class Watched(ProfileKernel):
     watch = None
 
     def profile(self, squared):
+        squared = np.asarray(squared)  # cannot be traced, so it runs for every tile
         type(self).watch()
         return np.exp(-squared)
 
@@ -219,18 +223,50 @@ assert "numba" in sys.modules
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-@pytest.mark.parametrize(
-    "model", [DualSVC(kernel=Subsequence(4)), DualSVCCV(kernel=Subsequence(4), Cs=[1, 2], cv=2)]
-)
-def test_long_strings_reach_compiled_loops_a_few_at_a_time(model, monkeypatch):
-    sizes = []
+@pytest.mark.parametrize("reported", ["none", "no limit"])
+def test_limits_hold_where_blas_reports_nothing(reported, monkeypatch):
+    libraries = _blas._libraries.__wrapped__
+    if reported == "none":
+        monkeypatch.setattr(
+            _blas, "_libraries", lambda api="blas": libraries(api) * (api != "blas")
+        )
+    else:
+        for kind in {type(library) for library in libraries()}:
+            monkeypatch.setattr(kind, "get_num_threads", lambda self: None)
+        monkeypatch.setattr(_blas, "_libraries", libraries)
+    monkeypatch.setattr(_blas, "_cores", lambda: 8)
+    for limit in 1, 3:
+        with threadpool_limits(limit, user_api="openmp"), Workers() as workers:
+            assert workers.threads_for(1e18) == limit
 
-    def record(*arguments):
-        sizes.append(arguments[-1].size)
-        arguments[-1].fill(1)
 
-    monkeypatch.setattr(_loops, "subsequence_diagonal", record)
-    monkeypatch.setattr(_loops, "subsequence_pairs", record)
-    letters = np.random.default_rng(0).choice(list("abcdefghijklmnop"), (100, 3000))
-    model.fit(["".join(row) for row in letters], np.arange(100) % 2)
-    assert max(sizes) == _loops.LANES
+def test_sparse_features_stay_within_the_cache():
+    X = sparse.random_array((20_000, 400), density=0.01, format="csr", random_state=0)
+    y = X @ np.cos(np.arange(400)) > 0  # as a dense matrix, X takes 61 MB
+    DualSVC(kernel="linear").fit(X[:999], y[:999])
+    assert peak_megabytes(DualSVC(kernel="linear", cache_size=10), X, y) < 30
+
+
+def test_polynomial_features_stay_within_the_cache():
+    X, y = clouds(30_000, width=13)  # its 105 features take 24 MB, and a QP has copies
+    X[:, 0] += 6 * y
+    model = DualSVC(kernel=Polynomial(), cache_size=10).fit(X[:999], y[:999])
+    assert peak_megabytes(model, X, y) < 30
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", 2 * Linear() + 1, Laplacian(20)], ids=str)
+def test_empty_columns_cost_nothing(kernel):
+    narrow = sparse.random_array((600, 200), density=0.05, format="csr", random_state=0)
+    narrow = sparse.hstack([np.full((600, 1), 3.0), narrow], format="csr")
+    wide = sparse.csr_array((narrow.data, narrow.indices * 2**20, narrow.indptr), (600, 2**28))
+    y, gamma = narrow @ np.cos(np.arange(201)) > 3, {"gamma": 0.1} if kernel == "rbf" else {}
+    model = DualSVC(kernel=kernel, tol=1e-6, **gamma)
+    wanted = model.fit(narrow[:20], y[:20]).decision_function(narrow)
+    tracemalloc.start()
+    try:
+        assert_allclose(model.fit(wide[:20], y[:20]).decision_function(wide), wanted, atol=1e-5)
+        assert np.isfinite(model.fit(wide, y).intercept_).all()
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()
+    assert len(pickle.dumps(model)) < 2**20

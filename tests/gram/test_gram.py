@@ -18,8 +18,8 @@ from skkernel._gram import (
     working_form,
 )
 from skkernel._gram._tiled import Cached
-from skkernel._pairwise._formula import Formula
 from skkernel.kernels import Gaussian, Linear
+from skkernel.kernels._scope import formula_of
 
 N = 700
 RANDOM = np.random.default_rng(0)
@@ -31,8 +31,7 @@ TWICE = np.tile(np.arange(N), 2)
 
 
 def tiled(workers, data=X):
-    formula = Formula(Gaussian(), data)
-    return Tiled(formula, formula.rows, workers)
+    return Tiled(formula_of(Gaussian(), data), workers)
 
 
 def part(K, index):
@@ -94,6 +93,7 @@ def test_matrices_compute_distances_once(monkeypatch):
     matrices = Matrices(X, 2**25, Workers())
     assert_allclose(matrices.of(Gaussian()).matrix, GAUSSIAN, atol=1e-14)
     ((statistic, _),) = matrices.fitted.values()
+    monkeypatch.setattr(statistic, "layout", None)
     monkeypatch.setattr(statistic, "pairs", None)
     assert_allclose(matrices.of(Gaussian(2) + 1).matrix, GAUSSIAN**0.25 + 1, atol=1e-14)
     assert_allclose(matrices.of(Linear()).matrix, X @ X.T, atol=1e-14)

@@ -1,0 +1,214 @@
+"""A kernel as a flat list of elementwise steps, traced from its formula in NumPy code.
+
+The leaves are constants, statistics of a pair of samples (x, z), and values of x or of z alone.
+`evaluate` replays the steps on anything that acts like an array: arrays give kernel values,
+vector registers give the fused loop, and dual numbers give derivatives.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from skkernel._pairwise._derivative import Dual, plain
+from skkernel._runtime._operand import Operand
+
+CONSTANT, STATISTIC = "constant", "statistic"
+ROW, COLUMN = "row", "column"  # their argument's value at (x, x), and at (z, z)
+EXACT_DIAGONAL = "exact diagonal"  # its first argument, but at (x, x) its second
+
+Step = tuple[Any, tuple[int, ...]]
+"""An operation and the positions of its arguments, or a kind of leaf and its number."""
+
+_order = itertools.count()
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    operation: Any
+    arguments: tuple["Node", ...] = ()
+    value: Any = None
+    """The number of a constant, or the source of a statistic."""
+    order: int = field(default_factory=_order.__next__)
+
+
+class Symbol(Operand):
+    """Stands for an array of kernel values, and records what is done to it."""
+
+    def __init__(self, operation: Any, *arguments: Any, value: Any = None) -> None:
+        self.node = Node(operation, tuple(map(_node, arguments)), value)
+
+    @classmethod
+    def of(cls, operand: Any) -> "Symbol":
+        symbol = object.__new__(cls)
+        symbol.node = _node(operand)
+        return symbol
+
+    def copy(self) -> "Symbol":
+        return Symbol.of(self.node)
+
+    def apply(self, operation: Any, *arguments: Any) -> Any:
+        if operation in REWRITES:
+            return REWRITES[operation](*arguments)
+        if operation is np.divide and not isinstance(arguments[1], Symbol):
+            return _scaled(arguments[0].node, np.divide(1.0, arguments[1]))
+        if operation is np.multiply:
+            for a, b in arguments, arguments[::-1]:
+                if not isinstance(b, Symbol):
+                    return _scaled(a.node, b)
+        return Symbol(operation, *arguments)
+
+
+def _node(operand: Any) -> Node:
+    if isinstance(operand, Symbol):
+        return operand.node
+    if isinstance(operand, Node):
+        return operand
+    if not isinstance(operand, float) and np.size(plain(operand)) != 1:
+        raise PerFeatureError
+    return Node(
+        CONSTANT, value=operand if isinstance(operand, Dual) else np.asarray(operand, float).item()
+    )
+
+
+class PerFeatureError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A parameter with a value for each feature must be positive, and must multiply or"
+            " divide a distance or its square root, as in squared / self.scale**2."
+        )
+
+
+def _scaled(node: Node, factor: Any) -> Symbol:
+    """node * factor. Factors in a row become one, and a vector weights a distance's features."""
+    if node.operation is np.multiply and node.arguments[1].operation is CONSTANT:
+        node, factor = node.arguments[0], np.multiply(factor, node.arguments[1].value)
+    if isinstance(factor, float) or np.size(plain(factor)) == 1:
+        return Symbol(np.multiply, node, factor)
+    sign = float(np.sign(np.sum(plain(factor))))
+    weights = np.multiply(factor, sign)
+    if np.ndim(plain(weights)) != 1 or (plain(weights) < 0).any():
+        raise PerFeatureError
+    if node.operation is np.sqrt:
+        return np.sqrt(_scaled(node.arguments[0], weights * weights)) * sign
+    if node.operation is not STATISTIC or not node.value.statistic.is_distance:
+        raise PerFeatureError
+    return Symbol(STATISTIC, value=node.value.weighted(weights)) * sign
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Whole powers by squaring, which is exact in sign and far quicker than a logarithm."""
+    if isinstance(exponent, Operand) or np.ndim(exponent) or exponent % 0.5:
+        return np.exp2(exponent * np.log2(base))
+    if exponent < 0:
+        return 1 / _power(base, -exponent)
+    if exponent < 1:
+        return np.sqrt(base) if exponent else Symbol.of(1.0)
+    if exponent % 1:
+        return _power(base, exponent - 0.5) * np.sqrt(base)
+    if exponent == 1:
+        return base.copy()
+    half = _power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+# These leave fewer operations to compile and to differentiate, and let factors merge.
+REWRITES: dict[Any, Callable[..., Any]] = {
+    np.negative: lambda x: x * -1.0,
+    np.square: lambda x: x * x,
+    np.reciprocal: lambda x: 1 / x,
+    np.exp: lambda x: np.exp2(x * math.log2(math.e)),
+    np.log: lambda x: np.log2(x) * math.log(2),
+    np.power: _power,
+}
+
+
+class Expression:
+    """The steps that lead to some nodes, in order.
+
+    Attributes
+    ----------
+    steps, outputs : the steps, and the positions of the nodes' values.
+    constants, statistics, own : what the leaves stand for. `own` has the nodes of ROW and COLUMN.
+
+    For `diagonal`, where z is x, there are no such leaves.
+    """
+
+    def __init__(self, roots: Sequence[Any], diagonal: bool = False) -> None:
+        def resolve(node: Node) -> Node:
+            while node.operation is EXACT_DIAGONAL or (
+                diagonal and node.operation in (ROW, COLUMN)
+            ):
+                node = node.arguments[-diagonal]
+            return node
+
+        roots = [resolve(_node(root)) for root in roots]
+        arguments: dict[Node, list[Node]] = {}
+        pending = list(roots)
+        while pending:
+            if (node := pending.pop()) not in arguments:
+                leaf = isinstance(node.operation, str)
+                arguments[node] = [] if leaf else list(map(resolve, node.arguments))
+                pending += arguments[node]
+
+        self.constants: list[Any] = []
+        self.statistics: dict[Any, int] = {}
+        self.own: dict[Node, int] = {}
+        steps: dict[Step, int] = {}
+        position: dict[Node, int] = {}
+        for node in sorted(arguments, key=lambda node: node.order):
+            numbers = [position[each] for each in arguments[node]]
+            if node.operation is CONSTANT:
+                numbers = [len(self.constants)]
+                self.constants.append(node.value)
+            elif node.operation is STATISTIC:
+                numbers = [self.statistics.setdefault(node.value, len(self.statistics))]
+            elif node.operation in (ROW, COLUMN):
+                numbers = [self.own.setdefault(node.arguments[0], len(self.own))]
+            # Equal steps, such as one statistic in two terms, are taken once.
+            position[node] = steps.setdefault((node.operation, tuple(numbers)), len(steps))
+        self.steps, self.outputs = tuple(steps), tuple(position[root] for root in roots)
+
+
+def evaluate(
+    steps: Sequence[Step], outputs: Sequence[int], read: Callable[[str, int], Any]
+) -> list[Any]:
+    """The values at some positions, given read(kind, number) for the leaves."""
+    last_use = {a: i for i, (op, used) in enumerate(steps) if not isinstance(op, str) for a in used}
+    values: dict[int, Any] = {}
+    for i, (operation, used) in enumerate(steps):
+        if isinstance(operation, str):
+            values[i] = read(operation, used[0])
+            continue
+        values[i] = operation(*[values[a] for a in used])
+        for a in used:  # so that a long sum holds few tiles at a time
+            if last_use[a] == i and a not in outputs:
+                values.pop(a, None)
+    return [values[output] for output in outputs]
+
+
+def trace(profile: Callable[..., Any], *arguments: Symbol) -> Any:
+    """profile(*arguments) as steps or, if it does what cannot be recorded, as one opaque step."""
+    try:
+        if isinstance(result := profile(*map(Symbol.copy, arguments)), Symbol):
+            return result
+    except PerFeatureError:
+        raise
+    except Exception:  # a true fault comes again when the profile meets arrays
+        pass
+    return Symbol(functools.partial(_call, profile), *arguments)
+
+
+def is_opaque(symbol: Symbol) -> bool:
+    return isinstance(symbol.node.operation, functools.partial)
+
+
+def _call(profile: Callable[..., Any], *arrays: Any) -> Any:
+    copies = [np.array(array) for array in np.broadcast_arrays(*arrays)]  # it may overwrite them
+    if getattr(result := profile(*copies), "shape", None) != copies[0].shape:
+        raise ValueError("A kernel's profile must keep the shape of its argument.")
+    return result

@@ -1,0 +1,215 @@
+"""The fused tile loop: statistics, the kernel's expression and its use, in one pass of registers.
+
+The machine code is written for one expression, precision and use, at this processor's vector
+width. Constants are arguments, so all values of sigma share it. A *chunk*, the work that a thread
+claims, is one panel of columns by one segment of rows.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skkernel._pairwise._derivative import Inexact, plain
+from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, Step, evaluate
+from skkernel._pairwise._panels import Operands, Panel, gather
+from skkernel._pairwise._statistics import Layout
+from skkernel._runtime import _llvm
+from skkernel._runtime._llvm import Code, Function, Value
+
+
+class Design(NamedTuple):
+    """All that the machine code depends on."""
+
+    steps: tuple[Step, ...]
+    layouts: tuple[Layout, ...]
+    dtype: Any
+    planes: int
+    """0 to store the tile, 1 for weighted sums of its rows, and 2 for their error bounds too."""
+    narrow: bool
+    """Whether a panel is a single register, for few columns."""
+
+
+class Job(NamedTuple):
+    """The arguments of one run. Arrays are addresses."""
+
+    inputs: Any
+    """The constants' address, each statistic's `Operands`, then each pair of own values."""
+    scratch: Any
+    scratch_size: Any
+    rows: Any
+    height: Any
+    columns: Any
+    width: Any
+    segment: Any
+    """Rows in a chunk."""
+    period: Any
+    """Rows between two flushes."""
+    out: Any
+    stride: Any
+    places: Any = 0
+    """For a stored tile, the row of `out` for each row."""
+    mirror: Any = 0
+    """1 to compute only below the diagonal, and copy that above it."""
+    coef: Any = 0
+    """For sums, with `indices` and `indptr`, a CSR matrix from rows to the `outputs`."""
+    indices: Any = 0
+    indptr: Any = 0
+    outputs: Any = 0
+
+
+class Loop(Function):
+    """run(job, first, last, thread) computes those chunks. `lanes` is the width of a panel."""
+
+    def __init__(self, design: Design) -> None:
+        size, registers = _llvm.vector_registers()
+        # Dense rows share each load of the panel. Others need a wide one to keep the adders busy.
+        dense = all(layout.left == "dense" for layout in design.layouts)
+        across = 1 if design.narrow else registers // 8 if dense else 8
+        self.design, self.lanes = design, across * size // design.dtype.itemsize
+        self.height = min(8, registers * 3 // 4 // across)
+        super().__init__(self._write, 4)
+
+    def _write(self, code: Code, address: Value, first: Value, last: Value, thread: Value) -> None:
+        design, lanes = self.design, self.lanes
+        job = Job(*(address.array(int)[i] for i in range(len(Job._fields))))
+        inputs, size = job.inputs.array(int), len(Operands._fields)
+        scratch = job.scratch + thread * job.scratch_size
+        panels = [
+            Panel(
+                layout,
+                Operands(*(inputs[1 + i * size + j] for j in range(size))),
+                scratch,
+                design.dtype,
+                lanes,
+                self.height,
+            )
+            for i, layout in enumerate(design.layouts)
+        ]
+        own, rows = inputs + (1 + len(panels) * size), job.rows.array(int)
+        columns, across = code.buffer(int, 0, lanes), (job.width + lanes - 1) // lanes
+
+        with code.range(first, last) as chunk:
+            segment = chunk // across
+            start = (chunk - segment * across) * lanes
+            count = np.minimum(job.width - start, lanes)
+            top = np.maximum(segment * job.segment, start * job.mirror)
+            bottom = np.minimum((segment + 1) * job.segment, job.height)
+            with code.when(top < bottom):
+                with code.range(0, lanes) as c:
+                    columns[c] = job.columns.array(int)[start + np.minimum(c, count - 1)]
+                for panel in panels:
+                    panel.open(columns, count)
+                leaves = self._leaves(inputs[0], own, columns)
+                use = (Sums if design.planes else Store)(self, job, scratch, segment, start, count)
+                with code.range(top, bottom, job.period) as begin:
+                    end = np.minimum(begin + job.period, bottom)
+                    with code.range(begin, end, self.height) as i:
+                        height = np.minimum(end - i, self.height)
+                        for panel in panels:
+                            panel.accumulate(rows + i, height)
+                        with code.range(0, height) as r:
+                            use.take(i + r, self._kernel(panels, leaves, r, rows[i + r]))
+                    use.flush(begin, end)
+                for panel in panels:
+                    panel.close()
+
+    def _leaves(self, constants: Value, own: Any, columns: Any) -> dict[Any, Any]:
+        """What is known for a whole panel: the constants, and where the samples' own values are."""
+        dtype, leaves = self.design.dtype, dict[Any, Any]()
+        for kind, (number, *_) in self.design.steps:
+            if kind is CONSTANT:
+                leaves[kind, number] = constants.array(dtype)[number]
+            elif kind is ROW:
+                leaves[kind, number] = own[2 * number].array(dtype)
+            elif isinstance(kind, str) and kind is not STATISTIC:
+                leaves[kind, number] = gather(own[2 * number + 1].array(dtype), columns, self.lanes)
+        return leaves
+
+    def _kernel(self, panels: list[Panel], leaves: dict[Any, Any], r: Value, sample: Value) -> Any:
+        """The kernel of one row with the panel."""
+        bounded = self.design.planes == 2
+
+        def read(kind: str, number: int) -> Any:
+            if kind is STATISTIC:
+                value = panels[number].value(r, sample)
+                return Inexact(value, panels[number].error(sample)) if bounded else value
+            if kind is CONSTANT:
+                return leaves[kind, number]
+            value = leaves[kind, number][sample if kind is ROW else 0]
+            return Inexact(value, abs(value)) if bounded else value
+
+        return evaluate(self.design.steps, [len(self.design.steps) - 1], read)[0]
+
+
+class Store:
+    """Writes each row of the tile to `out`."""
+
+    def __init__(
+        self, loop: Loop, job: Job, scratch: Value, segment: Value, start: Value, count: Value
+    ) -> None:
+        self.code, self.job, self.start, self.count = scratch.code, job, start, count
+        self.out, self.lanes = job.out.array(loop.design.dtype), loop.lanes
+        self.spare = self.code.buffer(loop.design.dtype, loop.lanes)
+
+    def take(self, i: Value, kernel: Value) -> None:
+        row = self.out + (self.job.places.array(int)[i] * self.job.stride + self.start)
+        target = np.where(self.count < self.lanes, self.spare.address, row.address)
+        target.array(row.dtype, self.lanes)[0] = kernel  # type: ignore[attr-defined]
+        with self.code.when(self.count < self.lanes), self.code.range(0, self.count) as c:
+            row[c] = self.spare.vectors(0)[c]
+
+    def flush(self, begin: Value, end: Value) -> None:
+        """Mirror these rows while they are in the cache."""
+        code, out, stride = self.code, self.out, self.job.stride
+        with code.range(self.start, self.start + self.count * self.job.mirror) as j:
+            row, column = out + j * stride, out + j
+            with code.range(np.maximum(begin, j + 1), end) as i:
+                row[i] = column[i * stride]
+
+
+class Sums:
+    """Adds each row, times its coefficients, to some outputs.
+
+    `out` is float64, of shape (segments, outputs, planes, stride).
+    """
+
+    def __init__(
+        self, loop: Loop, job: Job, scratch: Value, segment: Value, start: Value, count: Value
+    ) -> None:
+        self.code, self.job, self.design = scratch.code, job, loop.design
+        self.size, self.totals = (
+            job.outputs * self.design.planes,
+            scratch.array(self.design.dtype, loop.lanes),
+        )
+        self.out = job.out.array(float) + (segment * self.size * job.stride + start)
+        with self.code.range(0, self.size) as k:
+            self.totals[k] = 0.0
+
+    def take(self, i: Value, kernel: Any) -> None:
+        job, planes = self.job, self.design.planes
+        if planes == 2:  # the coefficient is rounded, and so is each addition until the next flush
+            error = kernel.error + abs(kernel.value) * (
+                np.minimum(job.period, job.height) + 2
+            ).astype(self.design.dtype)
+        with self.code.range(job.indptr.array(int)[i], job.indptr.array(int)[i + 1]) as e:
+            coef = job.coef.array(self.design.dtype)[e]
+            total = self.totals + job.indices.array(np.int32)[e].astype(int) * planes
+            total[0] = total[0] + coef * plain(kernel)
+            if planes == 2:
+                total[1] = total[1] + abs(coef) * error
+
+    def flush(self, begin: Value, end: Value) -> None:
+        """Long sums are kept in float64."""
+        with self.code.range(0, self.size) as k:
+            out = (self.out + k * self.job.stride).vectors(self.totals.lanes)
+            out[0], self.totals[k] = out[0] + self.totals[k].astype(float), 0.0
+
+
+@functools.cache
+def fused_loop(design: Design) -> Loop | None:
+    """None if the expression has a step that cannot be compiled."""
+    try:
+        return Loop(design)
+    except TypeError:
+        return None

@@ -1,0 +1,291 @@
+"""The one loop over tiles, behind kernel calls, fits, prediction and searches.
+
+A tile is computed by the fused loop if the whole formula can be compiled. Otherwise each statistic
+fills a tile of its own, and NumPy evaluates the expression. Small jobs compile nothing.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skkernel._data import Array, Data, Index
+from skkernel._pairwise._derivative import plain
+from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, Step, evaluate
+from skkernel._pairwise._formula import Formula, Samples
+from skkernel._pairwise._statistics import Lookup, Statistic
+from skkernel._pairwise._vectors import SparseRows
+from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, MIRROR, UNINTERRUPTED
+from skkernel._runtime._threads import Workers, checkpoint
+
+# With at most this many reference samples, a job that costs at most this is left to NumPy.
+SMALL_ROWS, SMALL_WORK = 128, 100 * CALL
+MOST_STEPS = 150  # a longer expression takes longer to compile than it saves
+TILE_ENTRIES, TILE_COLUMNS = 2**18, 512  # of a NumPy tile, which should stay in the cache
+NARROW = 8  # columns that are too few for a wide panel
+# A share of the largest entry that rounding in float32 does not reach, even far from the origin.
+ASYMMETRY = 1e-3
+
+
+def spans(n: int, step: int) -> list[slice]:
+    """Slices of at most `step` that cover range(n)."""
+    return [slice(first, min(first + step, n)) for first in range(0, n, step)]
+
+
+class Coefficients:
+    """Weights on the rows of a tile: a vector, or a sparse matrix with a row for each output."""
+
+    def __init__(self, coef: Data) -> None:
+        if sparse.issparse(coef):
+            self.coef, (self.outputs, count) = coef.tocsc(), coef.shape
+            self.rows = SparseRows.of(self.coef.data, self.coef.indices, self.coef.indptr)
+            if self.outputs * count <= TILE_ENTRIES:
+                self.coef = self.coef.toarray()
+        else:
+            self.coef, self.outputs, count = coef[None], 1, len(coef)
+            self.rows = SparseRows.of(coef, np.zeros(count, np.int32), np.arange(count + 1))
+        self.cost = 2 * len(self.rows.data) / max(count, 1)
+
+    @cached_property
+    def single(self) -> SparseRows:
+        return self.rows.astype(np.float32)
+
+
+class Kernel(NamedTuple):
+    """What a tile needs of a formula."""
+
+    steps: tuple[Step, ...]
+    constants: Sequence[Any]
+    statistics: Sequence[Statistic]
+    cost: float
+
+    @classmethod
+    def of_statistic(cls, statistic: Statistic) -> "Kernel":
+        return cls(((STATISTIC, (0,)),), (), [statistic], statistic.cost)
+
+
+class Tiles:
+    """The kernel between the reference samples `left`, as rows, and `right`, as columns.
+
+    Rows and columns are chosen by arrays of positions; None stands for all.
+    """
+
+    def __init__(self, kernel: Kernel, left: Samples, right: Samples) -> None:
+        self.kernel, self.left, self.right, self.dtype = kernel, left, right, left.dtype
+        self.cost = kernel.cost * (DOUBLE if self.dtype.itemsize == 8 else 1)
+        self.opaque = any(statistic.opaque for statistic in kernel.statistics)
+        self.fusable = 0 < len(kernel.statistics) <= len(kernel.steps) <= MOST_STEPS and all(
+            statistic.layout and not statistic.refine for statistic in kernel.statistics
+        )
+        self._launches: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, formula: Formula, left: Samples, right: Samples) -> "Tiles":
+        expression = formula.expression
+        statistics = formula.statistics[: len(expression.statistics)]
+        return cls(
+            Kernel(expression.steps, expression.constants, statistics, formula.cost), left, right
+        )
+
+    @classmethod
+    def of_matrix(cls, K: Array) -> "Tiles":
+        """The entries of a C-ordered matrix."""
+        parts = [(statistic := Lookup()).embed(K)]
+        return cls(
+            Kernel.of_statistic(statistic), *(Samples(n, parts, [], K.dtype) for n in K.shape)
+        )
+
+    # ---- The two uses of a tile
+
+    def matrix(
+        self,
+        workers: Workers,
+        rows: Array | None = None,
+        columns: Array | None = None,
+        out: Array | None = None,
+        places: Array | None = None,
+    ) -> Array:
+        """The kernel's values, in `out` if it is given, and there in the rows `places`."""
+        return self._fill(workers, rows, columns, out, places, mirror=False)
+
+    def symmetric(
+        self,
+        workers: Workers,
+        index: Array | None = None,
+        out: Array | None = None,
+        exactly: bool = False,
+    ) -> Array:
+        """The Gram matrix of some reference samples. It is symmetric to rounding, or `exactly`."""
+        return self._fill(
+            workers, index, index, out, None, mirror=exactly or self.kernel.cost > MIRROR
+        )
+
+    def _fill(
+        self, workers: Workers, rows: Any, columns: Any, out: Any, places: Any, mirror: bool
+    ) -> Array:
+        shape = self._shape(rows, columns)
+        out = np.empty(shape, self.dtype) if out is None else out
+        if not all(shape):
+            return out
+        if launch := self._fused(shape, 0):
+            positions = map(_positions, (rows, columns, places), (*shape, shape[0]))
+            launch.store(workers, *positions, out, mirror)
+            return out
+
+        def store(i: slice, j: slice, tile: Array) -> None:
+            if mirror and i == j:
+                if self.opaque:
+                    check_symmetric(tile, lambda: self.tile(_part(rows, i), _part(rows, i)))
+                tile = np.where(np.tri(len(tile), dtype=bool), tile, tile.T)
+            elif mirror:
+                out[j, i] = tile.T
+            out[_part(places, i), j] = tile
+
+        self._visit(workers, rows, columns, store, mirror)
+        return out
+
+    def sums(
+        self,
+        workers: Workers,
+        coef: Coefficients,
+        rows: Array | None = None,
+        columns: Array | None = None,
+    ) -> Array:
+        """coef @ K in float64, with a row for each output."""
+        shape = self._shape(rows, columns)
+        if all(shape) and (launch := self._fused(shape, 1, coef.outputs)):
+            weights = coef.rows if self.dtype.itemsize == 8 else coef.single
+            positions = map(_positions, (rows, columns), shape)
+            return launch.sums(workers, *positions, weights, coef.outputs)[:, 0]
+        out = np.zeros((coef.outputs, shape[1]))
+
+        def add(i: slice, j: slice, tile: Array) -> None:
+            out[:, j] += (coef.coef if len(tile) == shape[0] else coef.coef[:, i]) @ tile
+
+        self._visit(workers, rows, columns, add, mirror=False)
+        return out
+
+    def bounded_sums(self, workers: Workers, coef: Coefficients) -> tuple[Array, Array] | None:
+        """All sums, and a bound on the rounding error of each. None if there is no such bound."""
+        bounded = all(statistic.bounded for statistic in self.kernel.statistics)
+        shape = self._shape(None, None)
+        if not (bounded and (launch := self._fused(shape, 2, coef.outputs))):
+            return None
+        out = launch.sums(workers, *map(np.arange, shape), coef.single, coef.outputs)
+        # The epsilon is two roundoffs, which leaves room for the terms of second order.
+        return out[:, 0], out[:, 1] * float(np.finfo(self.dtype).eps)
+
+    def _shape(self, rows: Any, columns: Any) -> tuple[int, int]:
+        height = self.left.count if rows is None else len(rows)
+        return height, self.right.count if columns is None else len(columns)
+
+    # ---- With the fused loop
+
+    def _fused(self, shape: tuple[int, int], planes: int, outputs: int = 0) -> Any:
+        if not self.fusable or self.is_small(*shape):
+            return None
+        return self._launch(planes, outputs, shape[1] <= NARROW)
+
+    def _launch(self, planes: int, outputs: int, narrow: bool, only: int | None = None) -> Any:
+        """A `Launch` for the kernel, or for `only` one of its statistics."""
+        if (key := (planes, outputs, narrow, only)) not in self._launches:
+            from skkernel._pairwise._launch import Launch
+
+            kernel, sides = self.kernel, [self.left, self.right]
+            if only is not None:
+                kernel = Kernel.of_statistic(kernel.statistics[only])
+                sides = [Samples(side.count, [side.parts[only]], [], self.dtype) for side in sides]
+            self._launches[key] = Launch.of(kernel, sides[0], sides[1], planes, outputs, narrow)
+        return self._launches[key]
+
+    # ---- With NumPy
+
+    def _visit(
+        self, workers: Workers, rows: Any, columns: Any, use: Callable[..., None], mirror: bool
+    ) -> None:
+        """use(i, j, tile) for each tile. One thread has a whole strip of columns, top to bottom."""
+        height, width = self._shape(rows, columns)
+        entries = min(TILE_ENTRIES, math.ceil(UNINTERRUPTED / self.cost))
+        across = min(TILE_COLUMNS, 32 * math.ceil(entries**0.5 / 32))
+        if not self.opaque and height * width * self.cost > HAND_OFF:  # a few strips to share
+            across = min(across, 32 * math.ceil(width / 8 / 32))
+        small = self.is_small(height, width)
+
+        def strip(j: slice) -> None:
+            first, step = j.stop * mirror, math.ceil(entries / (j.stop - j.start))
+            below = [slice(i, min(i + step, height)) for i in range(first, height, step)]
+            for i in [j] * mirror + below:
+                checkpoint()
+                use(i, j, self.tile(_part(rows, i), _part(columns, j), small))
+
+        workers.map(strip, spans(width, across), 0 if self.opaque else height * width * self.cost)
+
+    def tile(self, rows: Index, columns: Index, small: bool = False) -> Array:
+        def read(kind: str, number: int) -> Any:
+            if kind is STATISTIC:
+                return self.statistic(number, rows, columns, small)
+            if kind is CONSTANT:
+                return self.dtype.type(plain(self.kernel.constants[number]))
+            return (
+                self.left.own[number][rows, None]
+                if kind is ROW
+                else self.right.own[number][columns]
+            )
+
+        with np.errstate(all="ignore"):
+            (tile,) = evaluate(self.kernel.steps, [len(self.kernel.steps) - 1], read)
+        shape = _length(rows), _length(columns)
+        return tile if tile.shape == shape else np.broadcast_to(tile, shape)
+
+    def statistic(self, number: int, rows: Index, columns: Index, small: bool = False) -> Array:
+        """A tile of one statistic."""
+        statistic, A, B = (
+            self.kernel.statistics[number],
+            self.left.parts[number],
+            self.right.parts[number],
+        )
+        if small or not statistic.layout:
+            return statistic.pairs(A, rows, B, columns)
+        tile = np.empty(shape := (_length(rows), _length(columns)), self.dtype)
+        positions = map(_positions, (rows, columns, None), (*shape, shape[0]))
+        self._launch(0, 0, shape[1] <= NARROW, number).store(Workers(), *positions, tile, False)
+        if statistic.refine:
+            statistic.refine(tile, A, rows, B, columns)
+        return tile
+
+    def is_small(self, height: int, width: int) -> bool:
+        if self.left.count > SMALL_ROWS or height * width * self.cost > SMALL_WORK:
+            return False
+        return not any(s.layout and s.layout.left == "sparse" for s in self.kernel.statistics)
+
+
+def _part(index: Array | None, span: slice) -> Index:
+    return span if index is None else index[span]
+
+
+def _length(index: Index) -> int:
+    return index.stop - index.start if isinstance(index, slice) else len(index)
+
+
+def _positions(index: Index | None, count: int) -> Array:
+    if isinstance(index, slice):
+        return np.arange(index.start, index.stop)
+    return np.arange(count) if index is None else np.ascontiguousarray(index, np.int64)
+
+
+def check_symmetric(K: Array, again: Callable[[], Array] | None = None) -> float:
+    """The largest asymmetry of K. A ValueError if it is more than rounding, or than the noise of a
+    kernel that is estimated by sampling, which computing K `again` shows.
+    """
+    worst = max(abs(K[s, s.start :] - K[s.start :, s].T).max() for s in spans(len(K), 256))
+    if worst > ASYMMETRY * max(K.max(), -K.min()) and not (
+        again and worst < 4 * abs(K - again()).max()
+    ):
+        raise ValueError(
+            f"The Gram matrix is not symmetric: K[i, j] and K[j, i] differ by {worst:.3g}."
+            " A kernel must have kernel(x, z) == kernel(z, x)."
+        )
+    return float(worst)

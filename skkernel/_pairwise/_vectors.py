@@ -1,0 +1,127 @@
+"""Samples as vectors, dense or sparse: their layout for the fused loop, and their geometry."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from skkernel._data import Array, Data
+
+
+class SparseRows(NamedTuple):
+    """The arrays of a CSR matrix, with the types that the fused loop reads."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+
+    @classmethod
+    def of(cls, data: Array, indices: Array, indptr: Array) -> Self:
+        arrays = zip((data, indices, indptr), (np.float64, np.int32, np.int64), strict=True)
+        return cls(*(np.ascontiguousarray(array, dtype) for array, dtype in arrays))
+
+    def astype(self, dtype: Any) -> Self:
+        return self._replace(data=self.data.astype(dtype))
+
+    def matrix(self, width: int) -> Data:
+        return sparse.csr_array(tuple(self), shape=(len(self.indptr) - 1, width))
+
+
+@dataclass
+class Vectors:
+    """A statistic compares the `left` vector of one sample with the `right` vector of another.
+
+    `norms` has each sample's distance from 0 or, for a similarity, its value with itself.
+    """
+
+    left: Any
+    right: Any
+    norms: Array
+
+    def astype(self, dtype: Any) -> "Vectors":
+        left = self.left.astype(dtype)
+        right = left if self.right is self.left else self.right.astype(dtype)
+        return Vectors(left, right, self.norms.astype(dtype))
+
+    @cached_property
+    def left_addresses(self) -> list[int]:
+        return _addresses(self.left, self.norms)
+
+    @cached_property
+    def right_addresses(self) -> list[int]:
+        return _addresses(self.right, self.norms)
+
+
+def _addresses(vectors: Any, norms: Array) -> list[int]:
+    if isinstance(vectors, SparseRows):
+        return [array.ctypes.data for array in (*vectors, norms)]
+    return [vectors.ctypes.data, 0, 0, norms.ctypes.data]
+
+
+def as_csr(X: Data) -> Data:
+    """X as a CSR matrix with sorted, distinct entries."""
+    if not sparse.issparse(X):
+        flat = np.flatnonzero(X != 0)  # several times as fast as SciPy's conversion
+        bounds = np.searchsorted(flat, np.arange(len(X) + 1) * X.shape[1])
+        return sparse.csr_array((X.ravel()[flat], flat % X.shape[1], bounds), shape=X.shape)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def used_columns(X: Data) -> Array | None:
+    """The columns that store an entry, if most do not, as with hashed features."""
+    return np.unique(X.indices) if sparse.issparse(X) and X.shape[1] > X.nnz > 0 else None
+
+
+def compact(X: Data, columns: Array | None, degree: int = 2) -> Data:
+    """Only these columns, and a last one with the `degree`-norm of each row's other entries."""
+    if columns is None:
+        return X
+    X, last = as_csr(X), len(columns)
+    indices = columns.searchsorted(X.indices)
+    other = columns.take(indices, mode="clip") != X.indices
+    data, indices[other] = np.where(other, abs(X.data) ** degree, X.data), last
+    X = as_csr(sparse.csr_array((data, indices, X.indptr), shape=(X.shape[0], last + 1)))
+    X.data[X.indices == last] **= 1 / degree
+    return X
+
+
+def row_sums(X: Data, values: Array) -> Array:
+    """The sum over each row of a CSR matrix, of one value for each entry."""
+    rows = np.arange(X.shape[0]).repeat(np.diff(X.indptr))
+    return np.bincount(rows, values, X.shape[0]).astype(float, copy=False)
+
+
+def squared_norms(X: Data) -> Array:
+    if sparse.issparse(X):
+        X = as_csr(X)
+        return row_sums(X, X.data**2)
+    return np.einsum("ij,ij->i", X, X)
+
+
+def centre(X: Data) -> Data:
+    """The median of a few rows, as one row. Outliers do not move it, and it is as sparse as X."""
+    sample = X[:: X.shape[0] // 15 + 1]
+    if not sparse.issparse(X):
+        return np.sort(sample, axis=0)[None, len(sample) // 2]
+    columns, position = np.unique((sample := as_csr(sample)).indices, return_inverse=True)
+    narrow = sparse.csr_array(
+        (sample.data, position, sample.indptr), (sample.shape[0], len(columns))
+    )
+    middle = centre(narrow.toarray())[0]
+    used = middle != 0
+    return sparse.csr_array((middle[used], columns[used], [0, used.sum()]), (1, X.shape[1]))
+
+
+def shift(X: Data, origin: Data) -> Data:
+    """X less one row. Sparse data stays sparse in the columns where that row is 0."""
+    if not sparse.issparse(X):
+        return np.subtract(X, origin.toarray() if sparse.issparse(origin) else origin, order="C")
+    origin = sparse.csr_array(origin)
+    if not origin.nnz:
+        return X
+    return as_csr(sparse.csr_array(as_csr(X)) - origin[np.zeros(X.shape[0], int)])

@@ -1,0 +1,253 @@
+"""Machine code from NumPy-like Python, through llvmlite. Importing this loads llvmlite.
+
+Running a Python function on `Value`s writes down its instructions. Python's own `for` and `if`
+act at that time; `Code.range` and `Code.when` make the loops and branches of the result.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+
+from skkernel._runtime._elementary import ELEMENTARY
+from skkernel._runtime._operand import Operand
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+# The builder's method for integers, and for floats.
+INSTRUCTIONS = {
+    np.add: ("add", "fadd"),
+    np.subtract: ("sub", "fsub"),
+    np.multiply: ("mul", "fmul"),
+    np.divide: (None, "fdiv"),
+    np.floor_divide: ("sdiv", None),
+    np.left_shift: ("shl", None),
+    np.right_shift: ("ashr", None),
+}
+INTRINSICS = {np.absolute: "llvm.fabs", np.sqrt: "llvm.sqrt"}
+COMPARISONS = {
+    np.less: "<",
+    np.less_equal: "<=",
+    np.equal: "==",
+    np.greater_equal: ">=",
+    np.greater: ">",
+}
+
+
+@functools.cache
+def host() -> tuple[str, str]:
+    """The name and the features of this processor."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def vector_registers() -> tuple[int, int]:
+    """The bytes in a vector register, and how many there are."""
+    features = host()[1].split(",")
+    if "+sse2" not in features:
+        return 16, 32  # NEON
+    return (64, 32) if "+avx512f" in features else (32 if "+avx2" in features else 16, 16)
+
+
+def _type(dtype: Any, lanes: int = 0) -> Any:
+    dtype = np.dtype(dtype)
+    scalar = {"f4": ir.FloatType(), "f8": ir.DoubleType()}.get(dtype.str[1:])
+    scalar = scalar or ir.IntType(8 * dtype.itemsize)
+    return ir.VectorType(scalar, lanes) if lanes else scalar
+
+
+class Value(Operand):
+    """A number, or a vector of `lanes` numbers, in the code that is being written."""
+
+    def __init__(self, code: "Code", value: Any, dtype: Any) -> None:
+        self.code, self.ir, self.dtype = code, value, np.dtype(dtype)
+        self.lanes = getattr(value.type, "count", 0)
+
+    def apply(self, operation: Any, *arguments: Any) -> Any:
+        if not all(isinstance(each, Value | int | float) for each in arguments):
+            return NotImplemented
+        code, build = self.code, self.code.builder
+        if operation in ELEMENTARY:
+            return ELEMENTARY[operation](*arguments)
+        if operation in (np.maximum, np.minimum):  # keeps a NaN in the vector
+            a, b = sorted(arguments, key=lambda each: -getattr(each, "lanes", -1))
+            return np.where(a < b if operation is np.maximum else a > b, b, a)
+        lanes = max(getattr(each, "lanes", 0) for each in arguments)
+        if operation is np.where:
+            condition, *arguments = arguments  # type: ignore[assignment]
+        dtypes = {each.dtype for each in arguments if isinstance(each, Value)}
+        if len(dtypes) != 1 or (dtype := dtypes.pop()) == np.bool_:
+            return NotImplemented
+        operands, real = (
+            [code.value(each, dtype, lanes).ir for each in arguments],
+            dtype.kind == "f",
+        )
+        if operation is np.where and condition.dtype == np.bool_:
+            return Value(code, build.select(condition.ir, *operands), dtype)
+        if operation in COMPARISONS:
+            compare = build.fcmp_ordered if real else build.icmp_signed
+            return Value(code, compare(COMPARISONS[operation], *operands), bool)
+        if operation in INTRINSICS:
+            name = f"{INTRINSICS[operation]}.{f'v{lanes}' if lanes else ''}f{8 * dtype.itemsize}"
+            return Value(code, code.intrinsic(name, operands[0].type, *operands), dtype)
+        if method := INSTRUCTIONS.get(operation, (None, None))[real]:
+            options = {"flags": ["contract"]} if real else {}  # allows fused multiply-adds
+            return Value(code, getattr(build, method)(*operands, **options), dtype)
+        return NotImplemented
+
+    def view(self, dtype: Any) -> "Value":
+        return Value(self.code, self.code.builder.bitcast(self.ir, _type(dtype, self.lanes)), dtype)
+
+    def astype(self, dtype: Any) -> "Value":
+        """As another integer, or as a float that is no narrower."""
+        dtype, build = np.dtype(dtype), self.code.builder
+        resize = build.sext if dtype.itemsize > self.dtype.itemsize else build.trunc
+        convert = {"ii": resize, "ff": build.fpext, "if": build.sitofp}[
+            self.dtype.kind + dtype.kind
+        ]
+        return Value(self.code, convert(self.ir, _type(dtype, self.lanes)), dtype)
+
+    def array(self, dtype: Any, lanes: int = 0) -> "Memory":
+        """The numbers or vectors at this address."""
+        return Memory(self, np.dtype(dtype), lanes)
+
+
+class Memory:
+    """An array in the code that is being written."""
+
+    def __init__(self, address: Value, dtype: Any, lanes: int) -> None:
+        self.address, self.dtype, self.lanes, self.code = address, dtype, lanes, address.code
+
+    def __add__(self, index: Any) -> "Memory":
+        """The same array from `index` on."""
+        size = self.dtype.itemsize * (self.lanes or 1)
+        return Memory(self.address + index * size, self.dtype, self.lanes)
+
+    def vectors(self, lanes: int) -> "Memory":
+        return Memory(self.address, self.dtype, lanes)
+
+    def pointer(self, index: Any = 0) -> Any:
+        build, element = self.code.builder, _type(self.dtype, self.lanes)
+        start = build.inttoptr(self.address.ir, element.as_pointer())
+        return build.gep(start, [self.code.value(index).ir])
+
+    def __getitem__(self, index: Any) -> Value:
+        value = self.code.builder.load(self.pointer(index), align=self.dtype.itemsize)
+        return Value(self.code, value, self.dtype)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        value = self.code.value(value, self.dtype, self.lanes).ir
+        self.code.builder.store(value, self.pointer(index), align=self.dtype.itemsize)
+
+
+class Variable:
+    """A value that a loop or a branch changes."""
+
+    def __init__(self, start: Value) -> None:
+        self.code, self.dtype, self.lanes = start.code, start.dtype, start.lanes
+        with self.code.builder.goto_entry_block():
+            self.slot = self.code.builder.alloca(start.ir.type)
+        self.set(start)
+
+    def get(self) -> Value:
+        return Value(self.code, self.code.builder.load(self.slot), self.dtype)
+
+    def set(self, value: Any) -> None:
+        self.code.builder.store(self.code.value(value, self.dtype, self.lanes).ir, self.slot)
+
+
+class Code:
+    """The body of a function."""
+
+    def __init__(self, function: Any) -> None:
+        self.builder = ir.IRBuilder(function.append_basic_block())
+
+    def value(self, value: Any, dtype: Any = np.int64, lanes: int = 0) -> Value:
+        """A Python number or a Value, repeated in all lanes."""
+        if not isinstance(value, Value):
+            return Value(self, ir.Constant(_type(dtype, lanes), value), dtype)
+        if value.lanes == lanes:
+            return value
+        first = self.builder.insert_element(_type(dtype, lanes)(None), value.ir, I32(0))
+        return Value(
+            self, self.builder.shuffle_vector(first, first, _type("i4", lanes)(None)), dtype
+        )
+
+    def buffer(self, dtype: Any, lanes: int, count: int = 1) -> Memory:
+        """Room on the stack for so many numbers or vectors."""
+        with self.builder.goto_entry_block():
+            slot = self.builder.alloca(_type(dtype), count * (lanes or 1))
+            slot.align = 64
+            return Value(self, self.builder.ptrtoint(slot, I64), np.int64).array(dtype, lanes)
+
+    def stack(self, values: list[Value]) -> Value:
+        """A vector of these numbers."""
+        vector = _type(values[0].dtype, len(values))(None)
+        for lane, value in enumerate(values):
+            vector = self.builder.insert_element(vector, value.ir, I32(lane))
+        return Value(self, vector, values[0].dtype)
+
+    def intrinsic(self, name: str, result: Any, *operands: Any) -> Any:
+        module, signature = self.builder.module, ir.FunctionType(result, [o.type for o in operands])
+        function = module.globals.get(name) or ir.Function(module, signature, name)
+        return self.builder.call(function, operands)
+
+    def call(self, address: Any, *arguments: Any) -> None:
+        """Call the C function at this address with integers."""
+        signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
+        function = self.builder.inttoptr(self.value(address).ir, signature.as_pointer())
+        self.builder.call(function, [self.value(argument).ir for argument in arguments])
+
+    def when(self, condition: Value) -> Any:
+        return self.builder.if_then(condition.ir)
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A while loop."""
+        test, body, after = (self.builder.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        self.builder.cbranch(condition().ir, body, after)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    @contextmanager
+    def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+        counter = Variable(self.value(start))
+        with self.repeat(lambda: counter.get() < stop):
+            yield counter.get()
+            counter.set(counter.get() + step)
+
+
+class Function:
+    """The machine code of write(code, *arguments), whose arguments are integers or addresses.
+
+    A call releases the interpreter's lock.
+    """
+
+    def __init__(self, write: Callable[..., None], arguments: int) -> None:
+        module = ir.Module()
+        function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * arguments), "run")
+        code = Code(function)
+        write(code, *(Value(code, argument, np.int64) for argument in function.args))
+        code.builder.ret_void()
+
+        name, features = host()
+        target = binding.Target.from_triple(binding.get_process_triple())
+        machine = target.create_target_machine(name, features, opt=2, jit=True)
+        parsed = binding.parse_assembly(str(module))
+        parsed.verify()
+        options = binding.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
+        passes = binding.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(parsed, passes)
+        self.engine = binding.create_mcjit_compiler(parsed, machine)  # owns the machine code
+        self.engine.finalize_object()
+        self.address = self.engine.get_function_address("run")
+        self.call = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(self.address)

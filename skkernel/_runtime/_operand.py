@@ -1,0 +1,39 @@
+"""Objects that stand in for arrays, so that a formula in NumPy code can be put to other uses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+
+class Operand(NDArrayOperatorsMixin):
+    """Arithmetic, ufuncs and `np.where` all call `apply`. Anything else is a TypeError."""
+
+    def apply(self, operation: Any, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
+        (out,) = options.pop("out", (None,))
+        if method != "__call__" or options or ufunc.signature:
+            return NotImplemented
+        result = self.apply(ufunc, *arguments)
+        if out is None:
+            return result
+        if type(out) is not type(result):
+            return NotImplemented
+        vars(out).update(vars(result))
+        return out
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if len(arguments) == 3 and not options:
+            if function is np.where:
+                return self.apply(function, *arguments)
+            if function is np.clip:
+                return np.minimum(np.maximum(arguments[0], arguments[1]), arguments[2])
+        return NotImplemented
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError(f"A {type(self).__name__} cannot become an array.")
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"A {type(self).__name__} cannot decide a branch.")

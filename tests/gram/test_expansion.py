@@ -1,0 +1,101 @@
+"""Prediction: labels from float32 are those of float64, and explicit weights are accurate."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.gaussian_process import kernels as sk
+
+from skkernel import DualOneClassSVM, DualSVC
+from skkernel._gram import Expansion, Workers
+from skkernel._gram._factored import accurate_product
+from skkernel._model._classes import ballot, undecided, winners
+from skkernel.kernels import Chi2, Gaussian, Laplacian, Normalized, Polynomial, Sigmoid
+from tests.common import clouds
+
+KERNELS = [
+    Gaussian(2),
+    Gaussian(0.2),
+    Laplacian(3),
+    Chi2(0.5),
+    Polynomial(5, 0.1),
+    Sigmoid(0.3, -1),
+    sk.Matern(2, nu=2.5) + sk.RationalQuadratic(),
+    0.5 * Gaussian(3) + Normalized(Polynomial(3)),
+]
+
+
+@pytest.mark.parametrize("padding", [0, 300])
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_the_error_bound_holds_and_is_useful(kernel, padding):
+    random = np.random.default_rng(0)
+    support, Z = np.pad(random.lognormal(0, 0.5, (2, 400, 6)), [(0, 0), (0, 0), (0, padding)])
+    Z[:50] = support[:50] + 1e-4 * (support[:50] > 0)
+    coef = sparse.csr_array(random.normal(size=(3, 400)) + np.c_[[0, 0, 5]])
+    expansion = Expansion(kernel, support, coef, np.zeros(3))
+    values, errors = expansion._rough(Z, Workers())
+    K = kernel(support, Z)
+    assert (abs(values - coef @ K) <= errors).all()
+    assert np.median(errors / (abs(coef) @ abs(K) + 1e-10)) < 1e-2
+
+
+def test_undecided_covers_every_change_of_winner():
+    random = np.random.default_rng(0)
+    for k in 2, 3, 5:
+        values = random.normal(size=(k * (k - 1) // 2, 4000))
+        errors, table = np.full(values.shape, 0.3), ballot(k)
+        sure = ~undecided(table, values, errors)
+        assert 0.1 < sure.mean() < 0.9
+        for _ in range(30):
+            moved = values + errors * random.choice([-1, 1], values.shape)
+            assert_array_equal(winners(table, moved)[sure], winners(table, values)[sure])
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_labels_are_those_of_float64_even_on_the_boundary(classes, monkeypatch):
+    X, y = clouds(1500, classes, width=5)
+    model = DualSVC(C=10, decision_function_shape="ovo").fit(X, y)
+
+    def exact(Z):
+        return winners(ballot(classes), model.decision_function(Z).reshape(len(Z), -1).T)
+
+    inside, outside = X[exact(X) == 0][:200], X[exact(X) != 0][:200]
+    for _ in range(40):  # bisection, until float32 cannot tell the two ends apart
+        middle = (inside + outside) / 2
+        stays = (exact(middle) == 0)[:, None]
+        inside, outside = np.where(stays, middle, inside), np.where(stays, outside, middle)
+    Z = np.vstack([X, X, inside, outside, 1e6 * X[:3], 1e30 * X[:3]])
+    wanted, rows, values = exact(Z), [], Expansion._values
+    monkeypatch.setattr(Expansion, "_values", lambda *a: rows.append(len(a[1])) or values(*a))
+    assert_array_equal(model.predict(Z), wanted)
+    assert 400 <= sum(rows) < 700
+
+
+def test_one_class_labels_follow_the_values():
+    X = clouds(3000)[0]
+    model = DualOneClassSVM(nu=0.2).fit(X)
+    assert_array_equal(model.predict(X) > 0, model.decision_function(X) >= 0)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_product_that_cancels_keeps_its_digits(container):
+    random = np.random.default_rng(0)
+    # With 26 bits each, the products are exact, and so is their fsum.
+    coef, F = random.integers(-(2**25), 2**25, (2, 2000)) * 1.0, random.random((4000, 1))
+    coef, F = np.concatenate([coef[0], -coef[0]]), (F * 2**26).round()
+    F[2000:] = F[:2000] + random.integers(-1, 2, (2000, 1))
+    F = F * 2.0**-3 + 2**20
+    exact = math.fsum(coef * F[:, 0])
+    assert_allclose(accurate_product(coef, container(F)), [exact], rtol=1e-13)
+
+
+def test_the_certificate_is_that_of_the_predictions_with_an_unscaled_column():
+    X, y = clouds(3000, width=5)
+    X[:, 4] = np.random.default_rng(0).uniform(0, 5e5, 3000)
+    model = DualSVC(kernel="linear").fit(X, y)
+    sign, alpha = 2 * y - 1, model.alpha_
+    residual = sign - model.decision_function(X)
+    rises, falls = np.where(sign > 0, [alpha < 1, alpha > 0], [alpha > 0, alpha < 1])
+    assert residual[rises].max() - residual[falls].min() <= model.kkt_violation_[0] + 1e-6

@@ -1,0 +1,152 @@
+"""Tracing users' profiles, their derivatives, and scales for each feature."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse, special
+from scipy.spatial.distance import cdist
+from sklearn.gaussian_process import kernels as sk
+from sklearn.metrics.pairwise import chi2_kernel
+
+from skkernel._runtime._threads import Workers
+from skkernel.kernels import (
+    Chi2,
+    Columns,
+    Gaussian,
+    Laplacian,
+    Linear,
+    Normalized,
+    Polynomial,
+    ProfileKernel,
+    Sigmoid,
+    WeightedSum,
+)
+from skkernel.kernels._base import BaseKernel
+from skkernel.kernels._scope import formula_of
+from tests.common import tiles
+
+X = np.random.default_rng(0).normal(size=(150, 3))
+SQUARED, SCALES = cdist(X, X, "sqeuclidean"), np.array([1.0, 2.0, 5.0])
+
+
+def make(function, statistic="sqeuclidean", scale=2.0):
+    class Own(ProfileKernel):
+        def __init__(self, scale=1.0, scale_bounds=(1e-5, 1e5)):
+            self.scale, self.scale_bounds = scale, scale_bounds
+
+        def profile(self, values):
+            return function(values, self.scale)
+
+    Own.statistic = statistic
+    return Own(scale)
+
+
+def in_place(d, scale):
+    kept = d.copy()
+    d /= scale
+    np.negative(d, out=d)
+    return np.exp(d, out=d) + kept
+
+
+def by_mask(d, scale):
+    d[d > scale] = scale
+    return d
+
+
+FUSED = {
+    "cauchy": lambda d, s: 1 / (1 + d / s**2),
+    "powers": lambda d, s: (1 + d) ** -1.5 + (s + d) ** 0.3 + d**0 + s**-d,
+    "logarithms": lambda d, s: np.log(s + d) - np.log1p(d) + np.square(np.tanh(d / s)),
+    "pieces": lambda d, s: np.where(d < s, np.maximum(0, 1 - d / s), np.clip(abs(d - 5), 1, 2)),
+    "in place": in_place,
+    "float": lambda d, s: np.exp(-d * math.log(s)),
+}
+CALLED = {
+    "special function": lambda d, s: special.erfc(d / s) + np.cos(d),
+    "mask": by_mask,
+    "booleans": lambda d, s: ((d < s) + (d < 2 * s)) * 1.0,
+    "mixture": lambda d, s: np.exp(-d[..., None] / (s * SCALES)).sum(axis=-1),
+    "branch": lambda d, s: d / s if (d >= 0).all() else d,
+}
+
+
+@pytest.mark.parametrize("name", FUSED | CALLED)
+def test_a_profile_gives_what_numpy_gives(name):
+    function = (FUSED | CALLED)[name]
+    kernel, expected = make(function), function(SQUARED.copy(), 2.0)
+    K, gradient = kernel(X, eval_gradient=True)
+    assert_allclose(K, expected, rtol=1e-11, atol=1e-12)
+    assert_allclose(kernel(X[:9], X), expected[:9], rtol=1e-11, atol=1e-12)
+    assert (tiles(formula_of(kernel, X))._fused(K.shape, 0) is not None) == (name in FUSED)
+    up, down = (function(SQUARED.copy(), 2 * math.exp(step)) for step in (1e-7, -1e-7))
+    smooth = (abs(SQUARED - 2) > 0.01) & (abs(SQUARED - 4) > 0.02)
+    assert_allclose(gradient[smooth, 0], (up - down)[smooth] / 2e-7, atol=1e-6)
+
+
+def test_a_fault_in_a_profile_reaches_the_user():
+    with pytest.raises(ZeroDivisionError):
+        make(lambda d, s: 1 / 0)(X)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("kernel", "expected"),
+    [
+        (Laplacian(SCALES), lambda Z: np.exp(-cdist(Z / SCALES, Z / SCALES, "cityblock"))),
+        (Chi2(list(SCALES)), lambda Z: chi2_kernel(Z * SCALES)),
+        (
+            make(FUSED["cauchy"], scale=list(SCALES)),
+            lambda Z: 1 / (1 + cdist(Z, Z, "sqeuclidean", w=SCALES**-2)),
+        ),
+        (
+            make(lambda d, s: np.exp(-np.sqrt(d) / s), scale=SCALES),
+            lambda Z: np.exp(-cdist(Z / SCALES, Z / SCALES)),
+        ),
+    ],
+)
+def test_any_distance_takes_a_scale_for_each_feature(kernel, expected, container):
+    assert_allclose(kernel(container(abs(X))), expected(abs(X)), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [make(lambda d, s: np.exp(d) / s, scale=SCALES), make(np.multiply, "dot", SCALES)],
+)
+def test_a_vector_that_scales_no_distance_is_refused(kernel):
+    with pytest.raises(ValueError, match="value for each feature"):
+        kernel(X[:3])
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        Gaussian(SCALES),
+        Laplacian(SCALES),
+        make(lambda d, s: np.exp(-np.sqrt(d) / s), scale=SCALES),
+        Normalized(Polynomial(3, 0.5) + 2 * Gaussian(SCALES)),
+        Normalized(sk.Matern(SCALES, nu=0.5) * sk.RationalQuadratic(2, 3) + sk.DotProduct(2) ** 2),
+        WeightedSum(
+            [("a", Sigmoid(0.2, -1)), ("b", Gaussian()), ("c", Columns(Laplacian([1, 2]), [0, 2]))],
+            weights=[2, 0, 3],
+        ),
+        WeightedSum([("a", Gaussian(2, "fixed") + 0 * Linear())], weights=[2]),
+    ],
+    ids=lambda kernel: repr(kernel)[:30],
+)
+@pytest.mark.parametrize("n", [20, 150])
+def test_gradients_are_analytic(kernel, n, monkeypatch):
+    monkeypatch.setattr(BaseKernel, "_differences", None)
+    gradient = kernel(X[:n], eval_gradient=True)[1]
+    assert gradient.shape == (n, n, kernel.n_dims)
+    for k, step in enumerate(1e-6 * np.eye(kernel.n_dims)):
+        up, down = (kernel.clone_with_theta(kernel.theta + s)(X[:n]) for s in (step, -step))
+        assert_allclose(gradient[..., k], (up - down) / 2e-6, atol=1e-7)
+
+
+def test_all_widths_share_one_compiled_loop():
+    loops = [tiles(formula_of(Gaussian(sigma), X)) for sigma in (1, 2.5, SCALES)]
+    for loop in loops:
+        loop.matrix(Workers())
+    assert len({id(loop._fused((150, 150), 0).loop) for loop in loops}) == 1
