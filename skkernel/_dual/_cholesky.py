@@ -5,7 +5,8 @@ from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from skkernel._data import Array
-from skkernel._gram import Workers, spans
+from skkernel._pairwise._tiles import spans
+from skkernel._runtime._threads import Workers
 
 EPSILON = float(np.finfo(float).eps)
 # Larger matrices are factored in panels of this width, which threads share and Ctrl-C interrupts.

@@ -6,7 +6,7 @@ from scipy.linalg.blas import dtrsv
 from skkernel._data import Array
 from skkernel._dual._cholesky import EPSILON, centre, cholesky
 from skkernel._dual._problem import Point
-from skkernel._gram import Workers
+from skkernel._runtime._threads import Workers
 
 # Once projections have cut ‖u‖² to this share, the rest is inexact, and is factored afresh.
 SPENT = 1e-9

@@ -6,8 +6,6 @@ from skkernel._gram._factored import Factored, factorise, feature_weights, is_ex
 from skkernel._gram._mixture import Mixture, mix
 from skkernel._gram._plan import Matrices, one_draw, store, working_form
 from skkernel._gram._tiled import Stored, Tiled
-from skkernel._pairwise._tiles import spans
-from skkernel._runtime._threads import Workers
 
 __all__ = [
     "Expansion",
@@ -19,14 +17,12 @@ __all__ = [
     "Stored",
     "Tiled",
     "View",
-    "Workers",
     "factorise",
     "feature_weights",
     "is_explicit",
     "mapped",
     "mix",
     "one_draw",
-    "spans",
     "store",
     "working_form",
 ]

@@ -12,11 +12,12 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from skkernel._checks import COUNT, Interval, check, warn
 from skkernel._dual._machines import Formulation
-from skkernel._gram import Workers, store
+from skkernel._gram import store
 from skkernel._mkl._rounds import IndefiniteError, Learner
 from skkernel._model import _kernel
 from skkernel._model._solving import Machines
 from skkernel._runtime._progress import Report
+from skkernel._runtime._threads import Workers
 from skkernel._svm._base import DualClassifier
 from skkernel._svm._docs import document
 from skkernel._svm._fitting import Training

@@ -7,22 +7,11 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from skkernel._checks import NON_NEGATIVE, REAL, check, warn
 from skkernel._data import Array, Data
-from skkernel._gram import (
-    Factored,
-    Gram,
-    Stored,
-    Tiled,
-    Workers,
-    is_explicit,
-    mapped,
-    one_draw,
-)
-from skkernel._model._input import as_input as as_input
-from skkernel._model._input import is_precomputed as is_precomputed
-from skkernel._model._input import reads_vectors as reads_vectors
+from skkernel._gram import Factored, Gram, Stored, Tiled, is_explicit, mapped, one_draw
 from skkernel._model._training import TrainingSet
 from skkernel._pairwise._tiles import check_symmetric
 from skkernel._pairwise._vectors import centre
+from skkernel._runtime._threads import Workers
 from skkernel.kernels._scope import formula_of
 from skkernel.kernels._tree import DEGREE, check_nesting, freeze
 from skkernel.kernels._vector import from_name

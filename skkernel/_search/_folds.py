@@ -17,13 +17,14 @@ from sklearn.base import clone
 
 from skkernel._data import Array, Data, take
 from skkernel._dual._machines import Formulation
-from skkernel._gram import Gram, Matrices, View, Workers, is_explicit
+from skkernel._gram import Gram, Matrices, View, is_explicit
 from skkernel._model import _kernel
 from skkernel._model._classes import ballot, winners
-from skkernel._model._input import training_input
+from skkernel._model._input import as_input, is_precomputed, training_input
 from skkernel._model._saving import refitting
 from skkernel._model._solving import Machines, share_cache, solve_machines, succeeded
 from skkernel._runtime._progress import Report, silent
+from skkernel._runtime._threads import Workers
 from skkernel._search._results import Outcome
 from skkernel._search._scoring import Scoring
 from skkernel._svm import _fitting
@@ -58,7 +59,7 @@ class Search:
     raises: bool
 
     def samples(self, rows: Array, train: Array) -> Data:
-        precomputed = _kernel.is_precomputed(self.template.kernel)
+        precomputed = is_precomputed(self.template.kernel)
         return self.X[np.ix_(rows, train)] if precomputed else take(self.X, rows)
 
 
@@ -94,7 +95,7 @@ class Runner:
 
     def __init__(self, search: Search, workers: Workers) -> None:
         self.search, self.workers = search, workers
-        self.X = X = _kernel.as_input(search.template.kernel, search.X)
+        self.X = X = as_input(search.template.kernel, search.X)
         n, self.memory = len(search.y), search.template.cache_size * 2**20
         entries = X.nnz if sparse.issparse(X) else math.prod(X.shape)
         copies = VARIABLE_COPIES + 2 * len(search.Cs)
@@ -102,7 +103,7 @@ class Runner:
         self.at_once = max(1, min(len(search.splits), int(FOLDS_SHARE * self.memory / size)))
         self.fold = functools.lru_cache(self.at_once)(functools.partial(Fold, search))
         self.matrices = None
-        precomputed = _kernel.is_precomputed(search.template.kernel)
+        precomputed = is_precomputed(search.template.kernel)
         if not precomputed:
             order = np.argsort(search.y, kind="stable")  # a pair of classes then reads two strips
             self.positions = np.argsort(order)
@@ -126,7 +127,7 @@ class Runner:
         """The Gram matrix of all rows, unless one is unfit or the features are explicit."""
         kernel, X = _kernel.restore(path.kernel), self.X
         try:
-            if _kernel.is_precomputed(kernel):
+            if is_precomputed(kernel):
                 return View(_kernel.stored(X, self.workers), np.arange(len(X)))
             if self.matrices is not None and not is_explicit(kernel, X):
                 return View(_kernel.checked(self.matrices.of(kernel, path.largest)), self.positions)

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skkernel._checks import Interval, check, check_jobs, warn
 from skkernel._data import Array, is_frame
-from skkernel._model import _kernel
+from skkernel._model._input import is_precomputed
 from skkernel._model._saving import Estimator, refitting
 from skkernel._model._training import as_targets, as_weights
 from skkernel._runtime._distribute import distribute
@@ -233,7 +233,7 @@ class DualSVCCV(ClassifierMixin, Estimator):
         search = Search(
             template,
             soft_margin,
-            X if is_frame(X) and not _kernel.is_precomputed(self.kernel) else data.X,
+            X if is_frame(X) and not is_precomputed(self.kernel) else data.X,
             y,
             own,
             n * (len(self.classes_) - 1),

@@ -15,14 +15,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from skkernel._data import Array, Data
 from skkernel._dual._machines import Formulation
-from skkernel._gram import Workers, mapped
+from skkernel._gram import mapped
 from skkernel._model import _classes, _decision, _kernel
 from skkernel._model._decision import DecisionFunction
-from skkernel._model._input import prediction_input
+from skkernel._model._input import is_precomputed, prediction_input
 from skkernel._model._saving import Estimator, refitting
 from skkernel._model._solving import Machines, solve_machines, succeeded
 from skkernel._runtime._distribute import distribute
 from skkernel._runtime._progress import Report, progress, silent
+from skkernel._runtime._threads import Workers
 from skkernel._svm import _fitting
 from skkernel._svm._fitting import Training
 from skkernel.kernels import Linear
@@ -92,7 +93,7 @@ class DualModel(Estimator):
         if "function" not in self._derived_:
             table, k = self.dual_coef_, len(self.n_support_)
             table = table.toarray() if sparse.issparse(table) else table
-            precomputed = _kernel.is_precomputed(self._kernel_)
+            precomputed = is_precomputed(self._kernel_)
             self._derived_["function"] = DecisionFunction(
                 None if precomputed else self.kernel_,
                 self.support_ if precomputed else self.support_vectors_,
@@ -152,7 +153,7 @@ class DualModel(Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = _kernel.is_precomputed(self.kernel)
+        tags.input_tags.pairwise = is_precomputed(self.kernel)
         tags.input_tags.sparse = not tags.input_tags.pairwise
         return tags
 

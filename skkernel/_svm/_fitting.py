@@ -14,13 +14,14 @@ from sklearn.utils import check_array, check_random_state
 from skkernel._checks import BOOLEAN, POSITIVE, Allowed, Interval, check, check_jobs, warn
 from skkernel._data import Array
 from skkernel._dual import Settings
-from skkernel._gram import Gram, Workers
+from skkernel._gram import Gram
 from skkernel._model import _classes, _kernel, _probability
 from skkernel._model._classes import Classes
-from skkernel._model._input import support_vectors, training_input
+from skkernel._model._input import is_precomputed, support_vectors, training_input
 from skkernel._model._solving import Machines, Subproblems
 from skkernel._model._training import TrainingSet, as_targets, as_weights
 from skkernel._runtime._progress import silent
+from skkernel._runtime._threads import Workers
 
 # Up to this many rows and machines, "auto" starts with cvxopt: exact, and nothing to compile.
 SMALL_ROWS, SMALL_MACHINES = 200, 10
@@ -70,7 +71,7 @@ def read_training_set(
     """Validate the data, and record its features on the model."""
     X = training_input(model, kernel, X)
     n, classes = X.shape[0], None
-    if _kernel.is_precomputed(kernel) and X.shape[1] != n:
+    if is_precomputed(kernel) and X.shape[1] != n:
         raise ValueError(f"A precomputed Gram matrix must be a square matrix; got {X.shape}.")
     weight = as_weights(sample_weight, n)
     y = np.zeros(n) if isinstance(model, OutlierMixin) else as_targets(model, y, n)
@@ -115,7 +116,7 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
 def training_gram(training: Training, workers: Workers, C: float) -> Gram:
     """The Gram matrix of the distinct samples, accurate enough for coefficients up to C."""
     kernel, data = _kernel.restore(training.kernel), training.data
-    if not _kernel.is_precomputed(kernel):
+    if not is_precomputed(kernel):
         return _kernel.gram_of(
             kernel, data.distinct, training.origin, workers, training.settings.memory, C
         )

@@ -6,9 +6,9 @@ import numpy as np
 
 from skkernel._checks import COUNT, check
 from skkernel._data import Array
-from skkernel._gram import Workers
-from skkernel._model import _kernel
+from skkernel._model._input import as_input
 from skkernel._model._training import as_targets
+from skkernel._runtime._threads import Workers
 from skkernel.inspection._drawing import label_cells, legend, pyplot
 from skkernel.inspection._inputs import gram_of
 from skkernel.kernels._scope import is_called
@@ -87,7 +87,7 @@ class GramDisplay:
         check("max_samples", max_samples, COUNT)
         if isinstance(kernel, type) or not callable(kernel):
             check("kernel, unless it is a kernel object or a function,", kernel, ["precomputed"])
-        X = _kernel.as_input(kernel, X)
+        X = as_input(kernel, X)
         n = X.shape[0]
         y = None if y is None else as_targets(cls, y, n)
         rows = np.arange(n) if y is None else np.argsort(y, kind="stable")

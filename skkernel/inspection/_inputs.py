@@ -7,8 +7,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skkernel._data import Data
-from skkernel._gram import Gram, Workers
+from skkernel._gram import Gram
 from skkernel._model import _kernel
+from skkernel._model._input import is_precomputed
+from skkernel._runtime._threads import Workers
 
 
 def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
@@ -29,7 +31,7 @@ def gram_of(
     kernel: Any, X: Data, workers: Workers, memory: float = 2**30, translate: bool = False
 ) -> Gram:
     """The Gram operator of checked samples. With `translate`, only distances in it are kept."""
-    if not _kernel.is_precomputed(kernel):
+    if not is_precomputed(kernel):
         origin = _kernel.origin_of(kernel, X, memory) if translate else None
         return _kernel.gram_of(kernel, X, origin, workers, memory)
     if X.shape[0] != X.shape[1]:

@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer, make_classification
 from skkernel import DualNuSVC, DualSVC, DualSVR
 from skkernel._dual import _solve
 from skkernel._dual._cholesky import cholesky
-from skkernel._gram import Workers
+from skkernel._runtime._threads import Workers
 from tests.truth import pair_certificates, regression_certificate
 
 

@@ -9,9 +9,10 @@ from scipy import sparse
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel import DualOneClassSVM, DualSVC
-from skkernel._gram import Expansion, Workers
+from skkernel._gram import Expansion
 from skkernel._gram._factored import accurate_product
 from skkernel._model._classes import ballot, undecided, winners
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import Chi2, Gaussian, Laplacian, Normalized, Polynomial, Sigmoid
 from tests.common import clouds
 

@@ -6,18 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from skkernel._gram import (
-    Factored,
-    Matrices,
-    Repeated,
-    Stored,
-    Tiled,
-    Workers,
-    factorise,
-    mix,
-    working_form,
-)
+from skkernel._gram import Factored, Matrices, Repeated, Stored, Tiled, factorise, mix, working_form
 from skkernel._gram._tiled import Cached
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import Gaussian, Linear
 from skkernel.kernels._scope import formula_of
 
