@@ -5,21 +5,25 @@ import math
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._problem import Point, Problem, Settings, Solution, UnboundedError, Violations
+from skkernel._dual._point import Point
+from skkernel._dual._problem import Problem, Settings, Solution
 from skkernel._gram import Gram
 
-# Relative to the terms of a score. A thinner margin is that of a C over 1e9 / Σ α.
-NO_MARGIN = 1e-9
 
-
-def half_distance(offsets: Array) -> float:
-    return max(0.0, (offsets[0] - offsets[1]) / 2)
-
-
-def require_margin(gram: Gram, beta: Array, unit: float, violation: float) -> None:
-    """Give up on offsets that are to set the unit, but have not parted at a tiny violation."""
-    if unit < violation < NO_MARGIN * gram.sizes[0] * abs(beta).sum():
-        raise UnboundedError
+def certificate(problem: Problem, point: Point, offsets: Array | None = None) -> Solution:
+    """Measure how far a point is from optimal. The solution shares the point's arrays."""
+    violations = point.violations()
+    offsets = violations.offsets if offsets is None else offsets
+    gap, loss, linear = map(float, point.passes.sums(*point.arrays, offsets, problem.p))
+    squared_norm = -loss - float(offsets @ problem.totals) - linear
+    objective, unit = -squared_norm / 2 - linear, unit_of(problem, offsets)
+    violation = violations.largest / unit if unit > 0 else math.inf
+    if math.isnan(loss):
+        violation = math.nan
+    gap = gap and gap / max(abs(objective), abs(objective + gap), problem.floor)
+    return Solution(
+        point.beta, point.neg_gradient, offsets, objective, squared_norm, violation, gap, unit
+    )
 
 
 def certify(
@@ -29,36 +33,22 @@ def certify(
     source: Solution | None = None,
     offsets: Array | None = None,
 ) -> Solution:
-    """Measure how far a feasible β, perhaps derived from another solution, is from optimal."""
-    point = Point(
-        beta, neg_gradient, problem.lower, problem.upper, problem.group, len(problem.totals)
-    )
-    violations = Violations(point)
-    if offsets is None:
-        offsets, free = violations.middle, point.free()
-        for g in range(point.groups):
-            scores = neg_gradient[free if point.groups == 1 else free & (point.group == g)]
-            if len(scores):
-                offsets[g] = scores.sum() / len(scores)
-    excess = neg_gradient - offsets[point.group]
-    room = np.where(excess > 0, problem.upper, problem.lower) - beta
-    if math.isinf(abs(room).max()):  # no multiplier of a hard margin exceeds the sum of all
-        room = np.where(np.isinf(room), np.copysign(abs(beta).sum(), room), room)
-    gap, linear = float(room @ excess), float(beta @ problem.p)
-    squared_norm = -float(beta @ excess) - float(offsets @ problem.totals) - linear
-    objective = -squared_norm / 2 - linear
-    unit = problem.unit or half_distance(offsets)
-    return Solution(
-        beta,
-        neg_gradient,
-        offsets,
-        objective,
-        squared_norm,
-        violations.violation / unit if unit > 0 else math.inf,
-        gap and gap / max(abs(objective), abs(objective + gap), problem.floor),
-        unit,
-        *((source.solver, source.iterations) if source else ("", 0)),
-    )
+    """The certificate of a feasible β that was derived from another solution, if any."""
+    solution = certificate(problem, Point.of(problem, beta, neg_gradient), offsets)
+    if source:
+        solution.solver, solution.iterations = source.solver, source.iterations
+    return solution
+
+
+def unit_of(problem: Problem, offsets: Array) -> float:
+    return problem.unit or max(0.0, float(offsets[0] - offsets[1]) / 2)
+
+
+def decision_span(gram: Gram, problem: Problem, solution: Solution) -> float:
+    """The range of Kβ, or its Cauchy-Schwarz bound for typical rows if outliers widen it."""
+    products = solution.neg_gradient + problem.p
+    typical = 2 * math.sqrt(abs(solution.squared_norm) * gram.sizes[0])
+    return min(float(products.max() - products.min()), typical or math.inf)
 
 
 def widened(problem: Problem, solution: Solution, settings: Settings) -> Solution:
@@ -66,11 +56,7 @@ def widened(problem: Problem, solution: Solution, settings: Settings) -> Solutio
 
     With a large C, margins that fall a little short make a large gap. The multiple lifts them all.
     """
-    if (
-        solution.violation > settings.tol
-        or solution.shortfall(settings) <= 1
-        or any(problem.totals)
-    ):
+    if any(problem.totals) or solution.violation > settings.tol or solution.converged(settings):
         return solution
     extra = 1.1 * solution.violation + 1e-13
     beta = (1 + extra) * solution.beta
@@ -79,3 +65,18 @@ def widened(problem: Problem, solution: Solution, settings: Settings) -> Solutio
     neg_gradient = solution.neg_gradient + extra * (solution.neg_gradient + problem.p)
     wider = certify(problem, beta, neg_gradient, solution, (1 + extra) * solution.offsets)
     return min(solution, wider, key=lambda option: option.shortfall(settings))
+
+
+def snapped(gram: Gram, problem: Problem, solution: Solution, settings: Settings) -> Solution:
+    """Put on its bound what only the rounding of Σ β keeps off it, lest it set the offset."""
+    beta = solution.beta
+    room = np.minimum(beta - problem.lower, problem.upper - beta)
+    index = ((room > 0) & (room < 1e-13 * abs(beta).sum())).nonzero()[0]
+    if not len(index):
+        return solution
+    point = Point.of(problem, beta.copy(), solution.neg_gradient.copy())
+    nearest = np.where(beta - problem.lower == room, problem.lower, problem.upper)
+    point.move(gram, index, nearest[index])
+    clean = certify(problem, point.beta, point.neg_gradient, solution)
+    # A row of huge norm may need its tiny multiplier.
+    return clean if clean.shortfall(settings) <= max(1, solution.shortfall(settings)) else solution

@@ -6,6 +6,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from skkernel._data import Array
 from skkernel._pairwise._tiles import spans
+from skkernel._runtime._costs import DOUBLE, PASS
 from skkernel._runtime._threads import Workers
 
 EPSILON = float(np.finfo(float).eps)
@@ -28,6 +29,11 @@ def centre(K: Array) -> Array:
     K -= row
     K -= row[:, None]
     return size + distances + (constant or 1e-100)
+
+
+def cholesky_cost(n: int) -> float:
+    """n³ / 6 multiply-adds at half the speed of a matrix product, and the copies before them."""
+    return DOUBLE * n**3 / 3 + 3 * PASS * n**2
 
 
 def cholesky(

@@ -4,17 +4,18 @@ import numpy as np
 from scipy.linalg.blas import dtrsv
 
 from skkernel._data import Array
-from skkernel._dual._cholesky import EPSILON, centre, cholesky
-from skkernel._dual._problem import Point
+from skkernel._dual._cholesky import EPSILON, centre, cholesky, cholesky_cost
+from skkernel._dual._point import Point
+from skkernel._runtime._costs import CALL, DOUBLE, READ
 from skkernel._runtime._threads import Workers
 
-# Once projections have cut ‖u‖² to this share, the rest is inexact, and is factored afresh.
+# Once the step's squared length in `_walk` is down to this share, rounding has spoiled it.
 SPENT = 1e-9
 
 
 def newton_cost(n: int) -> tuple[float, float]:
-    """Estimated nanoseconds to start on n variables, and to fix each."""
-    return 150_000 + 3 * n**2 + n**3 / 150, 20_000 + n**2 / 3
+    """The cost of starting on n variables, and of fixing each."""
+    return 150 * CALL + cholesky_cost(n), 20 * CALL + DOUBLE * READ * n**2
 
 
 def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, int]:
@@ -23,10 +24,8 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
     K = K.astype(float, copy=False)
     size, beta, index, fixed = centre(K), point.beta.copy(), np.arange(len(K)), 0
     members = point.group == np.arange(point.groups)[:, None]
-    neg_gradient = (
-        point.neg_gradient
-        - (members @ point.neg_gradient / np.maximum(members.sum(axis=1), 1)) @ members
-    )
+    means = members @ point.neg_gradient / np.maximum(members.sum(axis=1), 1)
+    neg_gradient = point.neg_gradient - means @ members
     while len(index) > 1 and fixed < max_fixed:
         H, part = K[np.ix_(index, index)] if fixed else K, point[index]
         part.beta, part.neg_gradient = beta[index], (neg_gradient - K @ (beta - point.beta))[index]
@@ -47,7 +46,7 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
 def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, bool]:
     """Move the point towards the minimum of the quadratic whose Hessian is LLᵀ, bound by bound.
 
-    With u = Lᵀd, the Newton step d is the projection of L⁻¹score off the normals of the
+    With u = Lᵀd, the Newton step d is the projection of L⁻¹ neg_gradient off the normals of the
     constraints, so fixing a variable is one Gram-Schmidt step. A ridge in L makes a singular or
     indefinite K harmless: steps along its null space are long, and end on a bound.
 

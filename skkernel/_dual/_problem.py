@@ -2,9 +2,9 @@
 
     minimise ½ βᵀKβ + pᵀβ   subject to   lower ≤ β ≤ upper,   Σ β = total within each group.
 
-A variable's *score* is its negative gradient, −(Kβ + p). β is optimal exactly when each group has
-an *offset* that no score of a variable that can rise exceeds, and none of one that can fall is
-below. The *violation* is the largest amount by which the former exceed the latter.
+β is optimal exactly when, in each group, no variable that can rise has a larger negative gradient
+−(Kβ + p) than any that can fall. The *violation* is the largest such difference, and a group's
+*offset*, the multiplier of its sum, is a value between the two kinds.
 """
 
 import math
@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._gram import Gram
 
 # The relative duality gap that counts as converged, in units of tol. A small violation alone
 # does not bound the gap when C is large.
@@ -22,7 +21,7 @@ GAP_PER_TOL = 10
 
 
 class UnboundedError(ValueError):
-    """The objective has no minimum, or none that float64 can hold."""
+    """The objective has no minimum, or the offsets no distance. The argument is the last β."""
 
 
 @dataclass(slots=True)
@@ -51,14 +50,6 @@ class Problem:
         group = np.zeros(len(p), np.int8) if group is None else group.astype(np.int8)
         return cls(p, np.minimum(reach, 0), np.maximum(reach, 0), group, totals, unit)
 
-    def point(self, gram: Gram, beta: Array, near: "Solution | None" = None) -> "Point":
-        neg_gradient = (
-            -self.p - gram.times(beta)
-            if near is None
-            else near.neg_gradient - gram.times(beta - near.beta)
-        )
-        return Point(beta, neg_gradient, self.lower, self.upper, self.group, len(self.totals))
-
 
 @dataclass(slots=True)
 class Settings:
@@ -71,82 +62,10 @@ class Settings:
     prefer_qp: bool = False
     """Under "auto", try cvxopt first."""
     skip_certificate: bool = False
-    """The solution is only scored, never reported: it needs no proof and no small gap."""
+    """Ask for neither a float64 check nor a small gap, as for the folds of a search."""
     limit: float = math.inf
     """A multiplier above this shows that the problem is unbounded."""
     report: Callable[[float], None] = lambda violation: None
-
-
-@dataclass(slots=True)
-class Point:
-    """A feasible β and its scores, over all variables of a problem or some of them."""
-
-    beta: Array
-    neg_gradient: Array
-    lower: Array
-    upper: Array
-    group: Array
-    groups: int
-
-    def __getitem__(self, index: Array) -> "Point":
-        lower, upper, group = self.lower[index], self.upper[index], self.group[index]
-        return Point(self.beta[index], self.neg_gradient[index], lower, upper, group, self.groups)
-
-    def move(self, gram: Gram, index: Array, beta: Array) -> int:
-        """Give some variables new values, update all scores, and return how many changed."""
-        step = beta - self.beta[index]
-        moved = step.nonzero()[0]
-        if len(moved):
-            self.neg_gradient -= gram.dot(index[moved], step[moved])
-            self.beta[index] = beta
-        return len(moved)
-
-    def free(self) -> Array:
-        return (self.lower < self.beta) & (self.beta < self.upper)
-
-
-class Violations:
-    """How far each variable of a point is from optimal.
-
-    Attributes
-    ----------
-    rise, fall : by how much the objective wants each variable to rise (fall), relative to the
-        given offset or the middle of its group; −inf if it cannot.
-    middle : for each group, the point halfway between the two extreme scores.
-    """
-
-    __slots__ = ("fall", "middle", "rise", "violation")
-
-    def __init__(self, point: Point, offsets: Array | None = None) -> None:
-        self.rise = rise = np.where(point.beta < point.upper, point.neg_gradient, -np.inf)
-        self.fall = fall = np.where(point.beta > point.lower, -point.neg_gradient, -np.inf)
-        self.middle, self.violation = np.zeros(point.groups), 0.0
-        for g in range(point.groups):
-            members = slice(None) if point.groups == 1 else point.group == g
-            top, bottom = rise[members].max(initial=-np.inf), -fall[members].max(initial=-np.inf)
-            ends = [end for end in (top, bottom) if math.isfinite(end)]
-            self.middle[g] = sum(ends) / max(1, len(ends))
-            self.violation = max(top - bottom, self.violation)
-        offsets = self.middle if offsets is None else offsets
-        shift = offsets[0] if point.groups == 1 else offsets[point.group]
-        rise -= shift
-        fall += shift
-
-    def worst(self, count: int, margin: float = math.inf) -> Array:
-        """The `count` most urgent variables on each side, of those within a margin of violating."""
-        chosen, margin = [], min(margin, 0.501 * self.violation)
-        for side in self.rise, self.fall:
-            index = (side > -margin).nonzero()[0]
-            if len(index) > count:
-                index = index[np.argpartition(side[index], -count)[-count:]]
-            chosen.append(index)
-        return np.concatenate(chosen)
-
-    def spread(self, count: int, turn: int) -> Array:
-        """Up to `count` violators on each side, evenly spaced; other ones at another turn."""
-        sides = [(side > 0).nonzero()[0] for side in (self.rise, self.fall)]
-        strides = [len(side) // count + 1 for side in sides]
-        return np.concatenate([side[turn % k :: k] for side, k in zip(sides, strides, strict=True)])
 
 
 @dataclass(slots=True)
@@ -169,6 +88,9 @@ class Solution:
         """At most 1 if the solution has converged."""
         gap = 0.0 if settings.skip_certificate else self.gap / GAP_PER_TOL
         return math.inf if math.isnan(self.violation) else max(self.violation, gap) / settings.tol
+
+    def converged(self, settings: Settings) -> bool:
+        return self.shortfall(settings) <= 1
 
 
 def make_feasible(problem: Problem, guess: Array) -> Array:

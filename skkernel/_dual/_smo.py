@@ -5,19 +5,18 @@ import math
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._certificate import certify, widened
-from skkernel._dual._descent import Descent
-from skkernel._dual._problem import Point, Problem, Settings, Solution, Violations, make_feasible
+from skkernel._dual._certificate import certificate, decision_span, unit_of, widened
+from skkernel._dual._margin import require_margin
+from skkernel._dual._point import Point, Violations
+from skkernel._dual._problem import Problem, Settings, Solution, make_feasible
+from skkernel._dual._working_set import CLOSELY, Effort, WorkingSet
 from skkernel._gram import Gram, working_form
 
-# Checks that a solution may fail in float32 before float64 takes over, and then in float64.
+# Checks in float64 that a solution may fail in each precision.
 ATTEMPTS = 3
-# Scores are recomputed if they lie within this many estimated errors of mattering.
+# A gradient is recomputed if it lies within this many estimated errors of mattering.
 SAFETY = 8
-# With a tiny C, decision values may span less than tol, and any feasible ranking would pass. So the
-# violation is also brought under this many times tol, relative to that span.
-RESOLUTION = 2
-# Scaling β by more than this, up or down, leaves too few digits in its old scores to update them.
+# Scaling β by more than this, up or down, leaves too few digits in its old gradient to update it.
 STRETCH = 1000
 
 
@@ -25,70 +24,126 @@ def solve_smo(
     gram: Gram,
     problem: Problem,
     settings: Settings,
-    beta: Array,
-    near: Solution | None = None,
+    start: Array | Solution,
     working: Gram | None = None,
     budget: float = math.inf,
 ) -> Solution:
-    """Solve from the feasible `beta`, within a budget of estimated nanoseconds.
-
-    The scores of a solution `near` it, for the same K and p, need only be updated.
-    """
+    """Solve from a feasible β, or from a feasible solution whose gradient is taken on trust."""
     if working is None:
         working = working_form(gram, settings.memory / 2, exact=settings.tol < 1e-5)
-    descent = Descent(settings, working, budget)
-    point = problem.point(working, beta.copy(), near)
-    if not any(problem.totals) and beta.any():
-        _stretch(working, problem, point)
-    tol, failures, error, best = 0.97 * settings.tol, 0, 0.0, None
-    while True:
-        reached = _descend(descent, working, problem, point, tol) and tol > 1e-12 * settings.tol
-        if descent.stored is not None:
-            working = descent.stored
-            descent.stored = None
-        plain = certify(problem, point.beta, point.neg_gradient)
-        solution = widened(problem, plain, settings)
-        # The scores are brought up to float64 when the solver has nothing else left to do.
-        if solution.shortfall(settings) <= 1 or not reached:
-            size = math.sqrt(max(beta @ beta, point.beta @ point.beta))  # the start's errors remain
-            noise = working.rounding * descent.largest * size
-            allowed = settings.tol * solution.unit * (1 if settings.skip_certificate else 1e-7)
-            if noise > allowed or not (settings.skip_certificate or working.dtype == gram.dtype):
-                error = _refresh(gram, working, problem, point, plain, error)
-                plain = certify(problem, point.beta, point.neg_gradient)
-                solution = widened(problem, plain, settings)
-            failures += 1
-            if best is None or solution.shortfall(settings) < best.shortfall(settings):
-                best = solution
-            if best.shortfall(settings) <= 1 or descent.exhausted:
-                break
-            point.beta, point.neg_gradient = point.beta.copy(), point.neg_gradient.copy()
-        if working.dtype != gram.dtype and (failures >= ATTEMPTS or not reached):
-            del working  # before its successor claims the same memory
-            working, failures = working_form(gram, settings.memory / 2, exact=True), 0
-            point = problem.point(working, point.beta)
-        elif failures >= ATTEMPTS:
-            break
-        # The gap falls in proportion to the violation.
-        needed = plain.violation / solution.shortfall(settings) if solution.unit else 0.0
-        tol = max(0.7 * min(tol, needed), tol / 1000)
-    assert best is not None
-    best.solver, best.iterations = "smo", descent.steps
+    effort, single = Effort(budget, settings.max_iter), working.dtype != gram.dtype
+    attempt = _Attempt(gram, problem, WorkingSet(working, settings, effort), start)
+    del working
+    best = attempt.converge()
+    if single and not (best.converged(settings) or effort.exhausted):
+        beta = attempt.point.beta
+        del attempt  # before the float64 form claims the same memory
+        solver = WorkingSet(working_form(gram, settings.memory / 2, exact=True), settings, effort)
+        second = _Attempt(gram, problem, solver, beta).converge()
+        best = min(second, best, key=lambda option: option.shortfall(settings))
+    best.solver, best.iterations = "smo", effort.steps
     return best
 
 
-def _descend(descent: Descent, gram: Gram, problem: Problem, point: Point, tol: float) -> bool:
-    """Run the working-set method to `tol` in the problem's unit. Returns whether it got there."""
-    if problem.unit is None:
-        reached = descent.run(gram, point, tol, outermost=True, relative=True)
-    else:
-        reached = descent.run(gram, point, tol * problem.unit, outermost=True)
-        products = point.neg_gradient + problem.p
-        if (span := RESOLUTION * (products.max() - products.min())) < problem.unit:
-            descent.run(gram, point, tol * max(span, problem.unit / 1000))
-    if descent.steps > 10 * len(gram) and point.free().any():  # the sums drift over many steps
-        point.beta = make_feasible(problem, point.beta)
-    return reached
+class _Attempt:
+    """A solve in the precision of one working form of the float64 `gram`."""
+
+    def __init__(
+        self, gram: Gram, problem: Problem, solver: WorkingSet, start: Array | Solution
+    ) -> None:
+        from skkernel._dual import _loops
+
+        self.gram, self.problem, self.solver, self.settings = gram, problem, solver, solver.settings
+        if isinstance(start, Solution):
+            self.point = Point.of(problem, start.beta.copy(), start.neg_gradient.copy(), _loops)
+        else:
+            self.point = Point.at(solver.gram, problem, start.copy(), _loops)
+        self.first_size = float(np.linalg.norm(self.point.beta))
+        if self.first_size and not any(problem.totals):
+            _stretch(solver.gram, problem, self.point)
+        self.error = 0.0  # of the gradient, for a row of norm 1 in feature space
+
+    def converge(self) -> Solution:
+        """Descend to ever smaller violations, until the gap is small too and float64 agrees."""
+        settings, single = self.settings, self.solver.gram.dtype != self.gram.dtype
+        tol, checked = 0.97 * settings.tol, list[Solution]()
+        while len(checked) < ATTEMPTS:
+            plain, reached = self._descend(tol)
+            solution = widened(self.problem, plain, settings)
+            if solution.converged(settings) or not reached:
+                if self._recompute(plain):
+                    plain = certificate(self.problem, self.point)
+                    solution = widened(self.problem, plain, settings)
+                checked.append(solution)
+                if solution.converged(settings):
+                    return solution
+                if self.solver.effort.exhausted or (single and not reached):
+                    break
+                self.point = self.point[np.arange(len(self.gram))]  # a copy
+            # The gap falls in proportion to the violation.
+            needed = plain.violation / solution.shortfall(settings) if solution.unit else 0.0
+            tol = max(0.7 * min(tol, needed), tol / 1000)
+        return min(checked, key=lambda option: option.shortfall(settings))
+
+    def _descend(self, tol: float) -> tuple[Solution, bool]:
+        """Run the working-set method to `tol`. Also returns whether it got there."""
+        problem, point, solver = self.problem, self.point, self.solver
+
+        def tolerance(violations: Violations) -> float:
+            self.settings.report(violations.largest)
+            unit = unit_of(problem, violations.middles)
+            if problem.unit is None and unit < violations.largest:  # the offsets have yet to part
+                require_margin(self.gram, point, solver.effort.work)
+                return CLOSELY * violations.largest
+            return tol * unit
+
+        reached = solver.run(point, tolerance) and tol > 1e-12 * self.settings.tol
+        if solver.effort.steps > 10 * len(self.gram) and len(point.free()):  # the sums drift
+            point.beta = make_feasible(problem, point.beta)
+        solution = certificate(problem, point)
+        # With a tiny C, decision values may span less than tol, and any ranking of the samples
+        # would pass. So the violation is also brought under tol relative to twice that span.
+        if (
+            problem.unit
+            and (span := 2 * decision_span(self.gram, problem, solution)) < problem.unit
+        ):
+            tighter = tol * max(span, problem.unit / 1000)
+            solver.run(point, lambda _: tighter)
+            solution = certificate(problem, point)
+        return solution, reached
+
+    def _recompute(self, solution: Solution) -> bool:
+        """Recompute in float64 each entry of the gradient that may matter; False if none does.
+
+        A variable at a bound whose gradient is safely on the right side adds nothing to the
+        violation or to the gap. "Safely" is judged by an estimate of the rounding error, which the
+        recomputed entries then put to the test.
+        """
+        working, point, rough = self.solver.gram, self.point, self.settings.skip_certificate
+        size = max(self.first_size, math.sqrt(point.beta @ point.beta))  # the start's errors remain
+        allowed = self.settings.tol * solution.unit * (1 if rough else 1e-7)
+        accurate = working.rounding * self.gram.sizes[1] * size <= allowed
+        if accurate and (rough or working.dtype == self.gram.dtype):
+            return False
+        norms = np.sqrt(np.maximum(abs(self.gram.diagonal), self.gram.sizes[0] or 1))
+        size = float(np.linalg.norm(point.beta * norms))
+        self.error = max(self.error, working.rounding * size / SAFETY)
+        violations, slack = point.violations(), np.zeros(len(norms))
+        for side in point.candidates(violations.middles, math.inf)[1]:
+            slack[side.variables] = -side.urgency - violations.largest
+        slack -= 100 * self.solver.epsilon * abs(point.neg_gradient)  # compiled SMO rounds too
+        done = np.zeros(len(slack), bool)
+        while True:
+            doubtful = slack <= SAFETY * self.error * norms
+            if self.error * size > 1e-6 * abs(solution.objective):
+                doubtful |= point.beta != 0  # these make up the objective
+            rows = (doubtful & ~done).nonzero()[0]
+            if not len(rows):
+                return True
+            exact = -self.problem.p[rows] - self.gram.times(point.beta, rows)
+            found = abs(exact - point.neg_gradient[rows]) / norms[rows]
+            point.neg_gradient[rows], done[rows] = exact, True
+            self.error = max(self.error, found.max())
 
 
 def _stretch(gram: Gram, problem: Problem, point: Point) -> None:
@@ -103,35 +158,3 @@ def _stretch(gram: Gram, problem: Problem, point: Point) -> None:
         point.neg_gradient -= (factor - 1) * products
     else:
         point.neg_gradient = -problem.p - gram.times(beta)
-
-
-def _refresh(
-    gram: Gram, working: Gram, problem: Problem, point: Point, solution: Solution, error: float
-) -> float:
-    """Recompute in float64 every score on which the certificate may depend.
-
-    A variable at a bound whose score is safely on the right side adds nothing to the violation
-    or to the gap. "Safely" is judged by an estimate of the rounding error, which the recomputed
-    scores then put to the test. Returns that error, per unit of a row's norm in feature space.
-    """
-    norms = abs(working.diagonal)
-    norms = np.sqrt(np.maximum(norms, norms.mean() or 1))
-    weighted = point.beta * norms
-    size = math.sqrt(weighted @ weighted)
-    error = max(error, working.rounding * size / SAFETY)
-    violations = Violations(point)
-    slack = -np.maximum(violations.rise, violations.fall) - violations.violation
-    slack -= (
-        100 * np.finfo(working.dtype).eps * abs(point.neg_gradient)
-    )  # the compiled loop rounds too
-    done = np.zeros(len(slack), bool)
-    while True:
-        doubtful = slack <= SAFETY * error * norms
-        if error * size > 1e-6 * abs(solution.objective):
-            doubtful |= point.beta != 0  # these make up the objective
-        rows = (doubtful & ~done).nonzero()[0]
-        if not len(rows):
-            return error
-        neg_gradient = -problem.p[rows] - gram.times(point.beta, rows)
-        error = max(error, (abs(neg_gradient - point.neg_gradient[rows]) / norms[rows]).max())
-        point.neg_gradient[rows], done[rows] = neg_gradient, True

@@ -24,7 +24,7 @@ from skkernel._runtime._progress import silent
 from skkernel._runtime._threads import Workers
 
 # Up to this many rows and machines, "auto" starts with cvxopt: exact, and nothing to compile.
-SMALL_ROWS, SMALL_MACHINES = 200, 10
+SMALL_ROWS, SMALL_MACHINES = 50, 10
 
 ALLOWED: dict[str, Allowed] = {
     "tol": POSITIVE,

@@ -81,10 +81,11 @@ def test_the_low_rank_qp_holds_on_unscaled_data(C):
     assert np.sum((model.alpha_ > 0) & (model.alpha_ < C)) <= X.shape[1] + 1
 
 
-def test_auto_takes_a_linear_kernel_to_the_low_rank_qp():
+@pytest.mark.parametrize(("C", "solver"), [(0.1, "smo"), (1e4, "cvxopt")])
+def test_auto_takes_only_hard_linear_problems_to_the_low_rank_qp(C, solver):
     X, y = make_classification(3000, 10, random_state=0)
-    model = DualSVC(kernel="linear", cache_size=8).fit(X, y)
-    assert list(model.solver_) == ["cvxopt"]
+    model = DualSVC(kernel="linear", C=C, cache_size=8).fit(X, y)
+    assert list(model.solver_) == [solver]
     assert_certified(model, X @ X.T, y)
 
 

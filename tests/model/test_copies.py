@@ -59,7 +59,9 @@ def test_weights_equal_repeats_in_probabilities(case):
             kernel, train, test = CASES[case][0], CASES[case][1](rows), CASES[case][1](every)
         else:
             kernel, train, test = case, rbf_kernel(X[rows]), rbf_kernel(X, X[rows])
-        model = DualSVC(kernel=kernel, C=10, tol=1e-8, probability=True, random_state=0)
+        model = DualSVC(
+            kernel=kernel, C=10, tol=1e-8, probability=True, random_state=0, solver="cvxopt"
+        )
         found.append(model.fit(train, Y[rows], given).predict_proba(test))
     assert_allclose(*found, atol=1e-5)
 

@@ -191,7 +191,7 @@ def test_small_fits_do_not_import_numba():
 import sys
 import numpy as np
 from skkernel import *
-X = np.random.default_rng(0).normal(size=(200, 4))
+X = np.random.default_rng(0).normal(size=(50, 4))
 y = np.digitize(X[:, 0], [-0.4, 0.4])
 for machine in DualSVC, DualNuSVC, DualOneClassSVM, DualSVR, DualNuSVR:
     for kernel in "rbf", "linear", "poly":

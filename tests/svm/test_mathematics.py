@@ -14,9 +14,10 @@ pytestmark = pytest.mark.parametrize("solver", [*SOLVERS, "auto"])
 XOR = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]), np.array([-1, 1, 1, -1])
 
 
-def make(machine, solver, **arguments):
-    """cvxopt is exact at the default tol; SMO has to be asked."""
-    return machine(solver=solver, tol=1e-8 if solver == "smo" else 1e-3, **arguments)
+def make(machine, solver, small=True, **arguments):
+    """cvxopt, which "auto" means on small data, is exact at the default tol; SMO must be asked."""
+    qp = solver == "cvxopt" or (solver == "auto" and small)
+    return machine(solver=solver, tol=1e-3 if qp else 1e-8, **arguments)
 
 
 def close(got, wanted):
@@ -103,7 +104,7 @@ def test_without_a_free_vector_the_intercept_is_the_middle_of_its_interval(solve
 
 def test_the_attributes_describe_the_soft_margin_solution(solver):
     (X, y), C = clouds(), 3.0
-    model = make(DualSVC, solver, C=C, gamma=0.25).fit(X, y)
+    model = make(DualSVC, solver, small=False, C=C, gamma=0.25).fit(X, y)
     alpha, sign, K = model.alpha_, 2 * y - 1, bell(X, X)
     beta, free = alpha * sign, (alpha > 0) & (alpha < C)
     assert {0, C} < set(alpha)
@@ -133,7 +134,7 @@ def test_two_points_under_the_other_machines(solver):
 @pytest.mark.parametrize("nu", [0.2, 0.55, 1.0])
 @pytest.mark.parametrize("machine", [DualNuSVC, DualNuSVR, DualOneClassSVM])
 def test_nu_lies_between_the_shares_of_errors_and_of_support_vectors(solver, machine, nu):
-    model = make(machine, solver, nu=nu, gamma=0.5)
+    model = make(machine, solver, small=False, nu=nu, gamma=0.5)
     X, y = problem(model, 80)
     model.fit(X, y)
     if machine is DualNuSVC:
@@ -188,5 +189,5 @@ def test_a_large_offset_changes_nothing(solver):
     for arguments in {"kernel": "linear"}, {"gamma": 0.25}:
         wanted = SVC(tol=1e-8, **arguments).fit(X, y).decision_function(X)
         moved = X + np.array([0, 2e9, 0])
-        model = make(DualSVC, solver, **arguments).fit(moved, y)
+        model = make(DualSVC, solver, small=False, **arguments).fit(moved, y)
         assert_allclose(model.decision_function(moved), wanted, atol=1e-4)

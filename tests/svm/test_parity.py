@@ -174,7 +174,7 @@ def test_any_labels(names):
 def test_the_linear_kernel_object_has_coefficients_too():
     X, y = clouds(classes=3)
     theirs = svm.SVC(kernel="linear", tol=1e-7).fit(X, y)
-    ours = DualSVC(kernel=Linear()).fit(X, y)
+    ours = DualSVC(kernel=Linear(), tol=1e-8).fit(X, y)
     assert_same_attributes(ours, theirs)
     assert not hasattr(ours, "alpha_")
     for name in "dual_objective_", "duality_gap_", "kkt_violation_", "margin_", "solver_":

@@ -66,10 +66,10 @@ def test_a_class_without_weight_is_dropped(machine, dropped):
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
 def test_a_wild_row_without_weight_has_no_effect(kernel):
     X, y = clouds()
-    wanted = DualSVC(kernel=kernel).fit(X[1:], y[1:]).decision_function(X)
+    wanted = exact(DualSVC, kernel=kernel).fit(X[1:], y[1:]).decision_function(X)
     wild = np.vstack([np.full(3, 1e200), X[1:]])
     for given in wild, sparse.csr_array(wild):
-        model = DualSVC(kernel=kernel).fit(given, y, np.arange(60) > 0)
+        model = exact(DualSVC, kernel=kernel).fit(given, y, np.arange(60) > 0)
         assert_allclose(model.decision_function(X), wanted, atol=1e-6)
 
 
@@ -93,7 +93,7 @@ def test_class_weights_under_nu(solver):
     for factor in 3, 4, 50:
         model.set_params(class_weight={1: factor}).fit(X, y)
         C = model.alpha_[y == 0].max()
-        same = DualSVC(C=C, gamma=0.25, class_weight={1: factor}).fit(X, y)
+        same = exact(DualSVC, C=C, gamma=0.25, class_weight={1: factor}).fit(X, y)
         assert_allclose(values(model, X), values(same, X), atol=1e-5)
         shares.append(model.predict(X).mean())
     assert shares[0] < shares[1] < shares[2] == 1

@@ -1,8 +1,12 @@
-"""The matrix P of the QP, and solutions of (P + diag(d)) x = r for interior-point steps."""
+"""The linear algebra of cvxopt's iterations: the matrix P, and the KKT system of each step.
+
+As G is [−I; I], that system comes down to (P + diag(d)) x = r: one Cholesky factorisation.
+"""
 
 import math
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +21,52 @@ class IndefiniteError(ValueError):
     """The dual is not convex."""
 
 
-class Dense:
+class KKTSolver:
+    """cvxopt's `kktsolver`: given the scaling of an iteration, a function that solves in place."""
+
+    def __init__(self, P: "Dense | LowRank", A: Array, report: Callable[[float], None]) -> None:
+        self.P, self.A, self.report = P, A, report
+        self.weights: list[Array] = []  # multiplier / slack of each bound, in the last two steps
+
+    def __call__(self, scaling: dict[str, Any]) -> Callable[[Any, Any, Any], None]:
+        self.P.workers.check()
+        self.report(math.inf)
+        A, n, root = self.A, self.A.shape[1], view(scaling["di"]).copy()
+        weight = root * root
+        self.weights = [*self.weights[-1:], weight]
+        solve = self.P.solver(weight[:n] + weight[n:])
+        across = np.array([solve(row) for row in A])
+        schur = np.linalg.inv(across @ A.T)
+
+        def newton_step(x: Any, y: Any, z: Any) -> None:
+            x, y, z = view(x), view(y), view(z)
+            pull = weight * z
+            step = solve(x + pull[n:] - pull[:n])
+            y[:] = schur @ (A @ step - y)
+            x[:] = step - y @ across
+            z[:n] += x
+            z[n:] -= x
+            z *= -root
+
+        return newton_step
+
+    def active_bounds(self, slack: Array, multiplier: Array, scale: float) -> Array:
+        """At a bound that holds, multiplier / slack grows from step to step; elsewhere it falls."""
+        growing = multiplier > 4 * slack * self.weights[0] if self.weights else False
+        return slack < np.where(growing, 1e-2, 1e-8) * scale
+
+
+class Operator:
+    """A matrix in cvxopt's form for an operator: y ← alpha P x + beta y."""
+
+    times: Callable[..., Array]
+
+    def __call__(self, x: Any, y: Any, alpha: float = 1.0, beta: float = 0.0) -> None:
+        product = alpha * self.times(view(x))
+        view(y)[:] = product + beta * view(y) if beta else product
+
+
+class Dense(Operator):
     """P is the whole Gram matrix, centred."""
 
     COPIES = 3  # K, P and a Cholesky factor
@@ -60,7 +109,7 @@ class Dense:
         return lambda r: solve_with(L, r)
 
 
-class LowRank:
+class LowRank(Operator):
     """P = F Fᵀ with few columns in F, so that a step takes time linear in n."""
 
     def __init__(self, gram: Gram) -> None:
@@ -97,6 +146,11 @@ class LowRank:
             return x
 
         return solve
+
+
+def view(vector: Any) -> Array:
+    """A cvxopt vector as an array that shares its memory."""
+    return np.asarray(vector).reshape(-1)
 
 
 def _physical_memory() -> float:

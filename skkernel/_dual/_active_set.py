@@ -1,0 +1,57 @@
+"""The finish of an interior-point solution: active-set steps that put β exactly on its bounds."""
+
+import math
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual._certificate import certificate, decision_span, widened
+from skkernel._dual._margin import require_margin
+from skkernel._dual._newton import newton
+from skkernel._dual._point import Point
+from skkernel._dual._problem import Problem, Settings, Solution
+from skkernel._gram import Gram
+
+# It stops at this violation, relative to the span of the decision values, unless tol is tighter.
+EXACT = 1e-10
+# Its most rounds; each moves up to MOST_FREE free variables, and NEWCOMERS violators a side.
+ROUNDS, MOST_FREE, NEWCOMERS = 60, 2000, 16
+
+
+def finish(
+    gram: Gram, problem: Problem, settings: Settings, beta: Array, stopped: bool
+) -> Solution:
+    """Newton's method on the free variables and the worst violators, unless max_iter `stopped`."""
+    point = Point.at(gram, problem, beta)
+    best = plain = certificate(problem, point)
+    # Few more variables than the rank are free at the optimum, unless it is degenerate.
+    most = int(max(256, min(MOST_FREE, 2 * gram.rank, math.sqrt(settings.memory / 64))))
+    idle = 0
+    for done in range(0 if stopped else ROUNDS):
+        gram.workers.check()
+        violation = plain.violation * plain.unit if plain.unit else point.violations().largest
+        settings.report(violation)
+        if problem.unit is None and plain.violation > 1:
+            require_margin(gram, point)
+        exact = done and violation <= EXACT * decision_span(gram, problem, plain)
+        if (exact and best.converged(settings)) or not violation or idle > 3:
+            break
+        index, beta = _active(point, plain.offsets, most, NEWCOMERS if done else 0), beta.copy()
+        if len(index) > 1:
+            beta[index], _ = newton(gram.block(index), point[index], len(index), gram.workers)
+        point = Point.at(gram, problem, beta)
+        previous, plain = plain, certificate(problem, point)
+        solution = widened(problem, plain, settings)
+        if solution.shortfall(settings) <= max(best.shortfall(settings), not done):
+            best = solution
+        gained = plain.objective - previous.objective > 1e-14 * abs(plain.objective)
+        idle += not (gained or settings.tol < plain.violation < 0.9 * previous.violation)
+    return best
+
+
+def _active(point: Point, offsets: Array, most: int, newcomers: int) -> Array:
+    """Up to `most` free variables, those farthest from optimal, and the worst of the others."""
+    free, sides = point.candidates(offsets, 0.0)
+    if len(free) > most:
+        free = free[np.argsort(-abs(point.neg_gradient[free] - offsets[point.group[free]]))[:most]]
+    return np.concatenate([free, *(side.most_urgent(newcomers) for side in sides if newcomers)])

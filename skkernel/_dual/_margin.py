@@ -1,0 +1,34 @@
+"""Telling when the two groups of a nu-classifier leave no margin between them.
+
+The optimal ‖w‖² is at most βᵀKβ for any feasible β, so one small βᵀKβ / βᵀβ shows that the margin
+is thin. The inverse of that quotient is about the C that would give the same model.
+"""
+
+import numpy as np
+
+from skkernel._dual._point import Point
+from skkernel._dual._problem import UnboundedError
+from skkernel._gram import Gram
+from skkernel._runtime._costs import PASS
+
+# Quotients, relative to a typical K(x, x). Under the first, float64 cannot hold the margin. Under
+# the second, it is not worth more than so many passes over K, of at least so many rows, to find.
+UNRESOLVED, THIN, SEARCH, SEARCH_ROWS = 1e-13, 1e-5, 30, 5000
+
+
+def require_margin(gram: Gram, point: Point, work: float = 0.0) -> None:
+    """Give up on offsets that have not parted after this work, if the margin is that thin."""
+    beta, n, typical = point.beta, len(gram), gram.sizes[0] or gram.sizes[1]
+    limit, squared_norm = UNRESOLVED, -(beta @ point.neg_gradient)
+    if work > SEARCH * PASS * max(n, SEARCH_ROWS) ** 2 and typical:
+        gap = point.passes.sums(*point.arrays, point.violations().offsets, beta)[0]
+        if not gap < squared_norm:  # or else w separates the groups already
+            # A kernel that is nearly constant on typical samples, as heavy tails make a Gaussian,
+            # has its useful margins in powers of their small distance.
+            K = gram.block(np.arange(0, n, n // 32 + 1))
+            distance = np.median(K.diagonal() + K.diagonal()[:, None] - 2 * K) / typical
+            limit = max(limit, THIN * min(1, distance) ** 3)
+    limit *= typical * (beta @ beta)
+    # The point's gradient may be from float32, so K has the last word.
+    if squared_norm <= limit and beta @ gram.times(beta) <= limit:
+        raise UnboundedError(beta)

@@ -1,0 +1,108 @@
+"""A feasible point, and all that the solvers do to the whole of one."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual import _passes
+from skkernel._dual._problem import Problem
+from skkernel._gram import Gram
+
+# Up to this many variables, interpreting the passes is as quick as NumPy, and needs no numba.
+INTERPRETED = 100
+
+
+class Violations(NamedTuple):
+    largest: float
+    offsets: Array
+    """For each group, the mean negative gradient of its free variables, or else `middles`."""
+    middles: Array
+    """For each group, the point halfway between its two extreme negative gradients."""
+    free: int
+    """The number of variables strictly inside their bounds."""
+
+
+class Side(NamedTuple):
+    """Variables that can move in one direction, and how hard the objective pulls each that way."""
+
+    variables: Array
+    urgency: Array
+
+    def most_urgent(self, count: int) -> Array:
+        if len(self.variables) <= count:
+            return self.variables
+        return self.variables[np.argpartition(self.urgency, -count)[-count:]]
+
+    def spread(self, count: int, turn: int) -> Array:
+        """Up to `count` of the violators, evenly spaced; other ones at another turn."""
+        violators = self.variables[self.urgency > 0]
+        stride = len(violators) // count + 1
+        return violators[turn % stride :: stride]
+
+
+@dataclass(slots=True)
+class Point:
+    """A feasible β and its negative gradient, over all variables of a problem or some of them."""
+
+    neg_gradient: Array
+    beta: Array
+    lower: Array
+    upper: Array
+    group: Array
+    groups: int
+    passes: Any
+    """The module `_passes`, or its compiled twin."""
+
+    @classmethod
+    def of(cls, problem: Problem, beta: Array, neg_gradient: Array, passes: Any = None) -> "Point":
+        if passes is None and len(beta) > INTERPRETED:
+            from skkernel._dual import _loops as passes
+        box = problem.lower, problem.upper, problem.group
+        return cls(neg_gradient, beta, *box, len(problem.totals), passes or _passes)
+
+    @classmethod
+    def at(cls, gram: Gram, problem: Problem, beta: Array, passes: Any = None) -> "Point":
+        return cls.of(problem, beta, -problem.p - gram.times(beta), passes)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array, Array]:
+        return self.neg_gradient, self.beta, self.lower, self.upper, self.group
+
+    def __getitem__(self, index: Array) -> "Point":
+        neg_gradient, beta, lower, upper, group = (array[index] for array in self.arrays)
+        return Point(neg_gradient, beta, lower, upper, group, self.groups, self.passes)
+
+    def move(self, gram: Gram, index: Array, beta: Array) -> int:
+        """Give some variables new values, update the gradient, and return how many changed."""
+        step = beta - self.beta[index]
+        moved = step.nonzero()[0]
+        if len(moved):
+            self.neg_gradient -= gram.dot(index[moved], step[moved])
+            self.beta[index] = beta
+        return len(moved)
+
+    def free(self) -> Array:
+        return ((self.lower < self.beta) & (self.beta < self.upper)).nonzero()[0]
+
+    def violations(self) -> Violations:
+        largest, offsets, middles, count = 0.0, np.empty(self.groups), np.empty(self.groups), 0
+        for g in range(self.groups):
+            top, bottom, free, total = self.passes.extremes(*self.arrays, g)
+            ends = [end for end in (top, bottom) if math.isfinite(end)]
+            middles[g] = sum(ends) / max(1, len(ends))
+            offsets[g] = total / free if free else middles[g]
+            largest, count = max(top - bottom, largest), count + free
+        return Violations(float(largest), offsets, middles, count)
+
+    def candidates(
+        self, offsets: Array, margin: float, with_free: bool = False
+    ) -> tuple[Array, list[Side]]:
+        """The free variables, and on each side the others that are within `margin` of violating."""
+        index, urgency = np.empty((3, len(self.beta)), int), np.empty((2, len(self.beta)))
+        *ends, free = self.passes.candidates(
+            *self.arrays, offsets, margin, with_free, index, urgency
+        )
+        return index[2, :free], [Side(index[k, :n], urgency[k, :n]) for k, n in enumerate(ends)]
