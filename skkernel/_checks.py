@@ -22,9 +22,13 @@ class Interval:
     integer: bool = False
 
     def __contains__(self, value: object) -> bool:
-        if not isinstance(value, Integral if self.integer else Real):
+        # The plain types come first, since the abstract ones are slow to test for.
+        if not isinstance(value, (int, Integral) if self.integer else (float, int, Real)):
             return False
-        number = float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            return False
         return (
             self.low < number < self.high
             or (number == self.low and self.ends[0] == "[")
@@ -50,7 +54,7 @@ BOOLEAN = (False, True)
 
 def check(name: str, value: object, allowed: Allowed) -> None:
     """Raise a ValueError unless `value` is in the interval or among the options."""
-    if (value is None or np.isscalar(value)) and value in allowed:
+    if (isinstance(value, str | float | int | None) or np.isscalar(value)) and value in allowed:
         return
     wanted = allowed if isinstance(allowed, Interval) else f"one of {', '.join(map(repr, allowed))}"
     raise ValueError(f"{name} must be {wanted}; got {value!r}.")

@@ -33,7 +33,7 @@ class Expansion:
     ----------
     kernel : a kernel or callable; or None, if samples are given as their kernel values.
     support : the support vectors; or, without a kernel, their positions among those values.
-    coef : a CSR matrix with a row for each output.
+    coef : a sparse matrix with a row for each output.
     origin : if given, features are measured from those of this sample.
     """
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +11,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Kernel
 
 from skkernel._checks import COUNT, Interval, check, warn
-from skkernel._dual._machines import Formulation
 from skkernel._gram import store
 from skkernel._mkl._rounds import IndefiniteError, Learner
 from skkernel._model import _kernel
 from skkernel._model._solving import Machines
 from skkernel._runtime._progress import Report
 from skkernel._runtime._threads import Workers
+from skkernel._svm._arguments import (
+    KernelArguments,
+    arguments,
+)
 from skkernel._svm._base import DualClassifier
-from skkernel._svm._docs import document
 from skkernel._svm._fitting import Training
 from skkernel._svm._svc import soft_margin
 from skkernel.kernels import WeightedSum
@@ -38,7 +40,7 @@ def _named(kernels: Any) -> list[Any]:
     ]
 
 
-@document
+@arguments
 class MultipleKernelSVC(DualClassifier):
     """Support vector classification that learns the weights of a sum of kernels.
 
@@ -83,33 +85,12 @@ class MultipleKernelSVC(DualClassifier):
     """
 
     # Arguments for kernels by name, which have no meaning here.
-    degree, gamma, coef0 = (_kernel.DEFAULTS[name] for name in ("degree", "gamma", "coef0"))
+    degree, gamma, coef0 = KernelArguments.degree, KernelArguments.gamma, KernelArguments.coef0
 
-    def __init__(
-        self,
-        kernels: Sequence[Any],
-        C: float = 1.0,
-        p: float = 2.0,
-        *,
-        max_rounds: int = 100,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 1024,
-        class_weight: Any = None,
-        verbose: int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        solver: str = "auto",
-    ) -> None:
-        self._keep(locals())
-
-    kernels: Sequence[Any]
-    C: float
-    p: float
-    max_rounds: int
+    kernels: Sequence[Any] = field(kw_only=False)
+    C: float = field(default=1.0, kw_only=False)
+    p: float = field(default=2.0, kw_only=False)
+    max_rounds: int = 100
 
     @property
     def kernel(self) -> WeightedSum | None:
@@ -156,7 +137,7 @@ class MultipleKernelSVC(DualClassifier):
             for number in range(len(problems)):
                 report(number, violation)
 
-        learner = _learner(training, soft_margin(self.C), self.C, self.p, workers)
+        learner = _learner(training, self.C, self.p, workers)
         try:
             best, rounds = learner.minimise(self.max_rounds, math.isinf(self.C), report_all)
         except IndefiniteError as error:
@@ -190,12 +171,10 @@ class MultipleKernelSVC(DualClassifier):
             )
 
 
-def _learner(
-    training: Training, formulation: Formulation, C: float, p: float, workers: Workers
-) -> Learner:
+def _learner(training: Training, C: float, p: float, workers: Workers) -> Learner:
     """The planner may store Gram matrices in half the cache, the costliest first."""
     X, memory = training.data.distinct, training.settings.memory
-    kernels = training.kernel.kernels
+    formulation, kernels = soft_margin(C), training.kernel.kernels
     grams = [
         _kernel.gram_of(k, X, training.origin, workers, memory / len(kernels), C)
         for _, k in kernels

@@ -82,9 +82,9 @@ def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
 
 def ballot(k: int) -> Data:
     """A matrix (classes, pairs): 1 where the class is the positive one, −1 where the negative."""
-    count = k * (k - 1) // 2
-    places = pairs(k).ravel(), np.tile(np.arange(count), 2)
-    matrix = sparse.csr_array((np.repeat([1.0, -1.0], count), places))
+    classes = pairs(k).T.ravel()
+    signs, starts = 1.0 - 2 * (np.arange(len(classes)) % 2), np.arange(0, len(classes) + 1, 2)
+    matrix = sparse.csc_array((signs, classes, starts), shape=(k, len(starts) - 1))
     return matrix.toarray() if k <= 32 else matrix
 
 
@@ -137,11 +137,12 @@ def to_layout(machine: Array, rows: Array, values: Array, y: Array, k: int) -> t
     return support, np.bincount(label[support], minlength=k), table
 
 
-def from_layout(table: Array, n_support: Array) -> Data:
-    """`dual_coef_` as a CSR matrix with a row for each pair."""
-    k, (column, row) = len(n_support), table.T.nonzero()
+def from_layout(table: Data, n_support: Array) -> Data:
+    """`dual_coef_` as a sparse matrix with a row for each machine."""
+    table = table.toarray() if sparse.issparse(table) else table
+    k, count, (column, row) = len(n_support), table.shape[1], table.T.nonzero()
     own = np.arange(k).repeat(n_support)[column]
     low, high = np.minimum(own, row), np.maximum(own, row + 1)
     pair = low * (2 * k - low - 3) // 2 + high - 1
-    shape = k * (k - 1) // 2, table.shape[1]
-    return sparse.csr_array((table[row, column], (pair, column)), shape=shape)
+    entries = table[row, column], pair, column.searchsorted(np.arange(count + 1))
+    return sparse.csc_array(entries, shape=(max(1, k * (k - 1) // 2), count))

@@ -59,11 +59,8 @@ def _codes(values: Array) -> Array:
         keys = keys if set(map(type, keys)) == {str} else [_key(key) for key in keys]
         return np.array([known.setdefault(key, len(known)) for key in keys])
     size = values.nbytes // len(values)
-    bits = (
-        np.ascontiguousarray(values)
-        .reshape(len(values), -1)
-        .view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
-    )
+    rows = np.ascontiguousarray(values).reshape(len(values), -1)
+    bits = rows.view(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
     return np.unique(bits.ravel(), return_inverse=True)[1]
 
 
@@ -85,10 +82,8 @@ def _key(value: Any, depth: int = 4) -> Any:
 def _first_vectors(X: Data, y: Array, used: Array) -> Array:
     """Rows that are exactly equal."""
     width = X.shape[1]
-    glance = (
-        [X[:, width // 2 :][:, :GLANCE]] if width > 4 * GLANCE and not sparse.issparse(X) else []
-    )
-    for part in *glance, X:
+    wide = width > 4 * GLANCE and not sparse.issparse(X)
+    for part in [X[:, width // 2 :][:, :GLANCE], X] if wide else [X]:
         ordered = np.sort((key := _projection(part))[used])
         if (ordered[1:] != ordered[:-1]).all():
             return used
@@ -110,7 +105,8 @@ def _first_equal(
     X: Data, y: Array, used: Array, key: Array, slack: Array, equal: Callable[[Array, Array], Array]
 ) -> Array:
     """Sort the rows by target and key, and compare the neighbours whose keys are within `slack`."""
-    order = used[np.lexsort((key[used], y[used]))]
+    order = used[key[used].argsort()]
+    order = order[y[order].argsort(kind="stable")]  # twice as fast as lexsort
     a, b = order[:-1], order[1:]
     tied = ((key[b] <= key[a] + slack[a]) & (y[a] == y[b])).nonzero()[0]
     if not len(tied):

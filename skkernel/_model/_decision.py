@@ -20,13 +20,12 @@ class DecisionFunction:
     support: Data
     """The support vectors or, without a kernel, their positions among those values."""
     coef: Data
-    """A CSR matrix of shape (machines, support vectors)."""
+    """A sparse matrix of shape (machines, support vectors)."""
     offsets: Array
     n_classes: int
     """For a classifier, whose machines are those of `pairs(n_classes)`."""
     origin: Data | None = None
     """The sample from which explicit features are measured."""
-    sigmoids: Array | None = None
 
     @cached_property
     def expansion(self) -> Expansion:
@@ -39,32 +38,21 @@ class DecisionFunction:
         return feature_weights(self.kernel, self.support, self.coef, self.origin)
 
     @cached_property
-    def pairs(self) -> Array:
-        return _classes.pairs(self.n_classes)
-
-    @cached_property
     def ballot(self) -> Data:
         return _classes.ballot(max(2, self.n_classes))
 
+    def values(self, X: Data, shape: str = "ovo") -> Array:
+        """f at each sample; with several machines, a column for each pair or, if "ovr", class."""
+        if len(self.offsets) == 1:
+            return self.expansion.apply(X, lambda values: values[0])
+        finish = np.transpose if shape == "ovo" else partial(_classes.one_vs_rest, self.ballot)
+        return self.expansion.apply(X, finish)
 
-def decision_values(f: DecisionFunction, X: Data, shape: str = "ovo") -> Array:
-    """A value for each sample; with several machines, one for each pair or, if "ovr", class."""
-    if len(f.offsets) == 1:
-        return f.expansion.apply(X, lambda values: values[0])
-    if shape == "ovo":
-        return f.expansion.apply(X, np.transpose)
-    return f.expansion.apply(X, lambda values: _classes.one_vs_rest(f.ballot, values))
+    def labels(self, X: Data) -> Array:
+        """The number of each sample's class, from signs alone. For one machine, 1 is positive."""
+        winners = partial(_classes.winners, self.ballot)
+        return self.expansion.apply(X, winners, partial(_classes.undecided, self.ballot))
 
-
-def labels(f: DecisionFunction, X: Data) -> Array:
-    """The number of each sample's class, from signs alone. For one machine, 1 is positive."""
-    return f.expansion.apply(
-        X, partial(_classes.winners, f.ballot), partial(_classes.undecided, f.ballot)
-    )
-
-
-def probabilities(f: DecisionFunction, X: Data) -> Array:
-    """The probability of each class, of shape (samples, classes)."""
-    sigmoids = f.sigmoids
-    assert sigmoids is not None
-    return f.expansion.apply(X, lambda values: _probability.couple(values, sigmoids, *f.pairs))
+    def probabilities(self, X: Data, sigmoids: Array) -> Array:
+        """The probability of each class, of shape (samples, classes)."""
+        return self.expansion.apply(X, partial(_probability.couple, self.ballot, sigmoids))

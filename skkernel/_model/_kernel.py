@@ -25,18 +25,12 @@ AnyGram = TypeVar("AnyGram", bound=Gram)
 
 
 def check_arguments(estimator: Any) -> None:
-    kernel = estimator.kernel
+    kernel, gamma = estimator.kernel, estimator.gamma
     if isinstance(kernel, type) or not callable(kernel):
-        check(
-            "kernel, unless it is a kernel object such as Gaussian() or a function,", kernel, NAMES
-        )
+        check("kernel, unless it is a kernel object like Gaussian() or a function,", kernel, NAMES)
     check_nesting(kernel)
     check("degree", estimator.degree, DEGREE)
-    check(
-        "gamma",
-        estimator.gamma,
-        ("scale", "auto") if isinstance(estimator.gamma, str) else NON_NEGATIVE,
-    )
+    check("gamma", gamma, ("scale", "auto") if isinstance(gamma, str) else NON_NEGATIVE)
     check("coef0", estimator.coef0, REAL)
     for name, default in DEFAULTS.items() if callable(kernel) else ():
         if (value := getattr(estimator, name)) != default:
@@ -60,9 +54,7 @@ def resolve(estimator: Any, data: TrainingSet) -> Saved:
     if isinstance(gamma, str):
         variance = data.variance() if gamma == "scale" and kernel != "linear" else 1.0
         if not np.isfinite(variance):
-            raise ValueError(
-                "The variance of X, which gamma='scale' needs, is not finite. Scale X."
-            )
+            raise ValueError("The variance of X, for gamma='scale', is not finite. Scale X.")
         gamma = 1 / (data.X.shape[1] * variance) if variance > 0 else 1.0
     return [kernel, int(estimator.degree), float(gamma), float(estimator.coef0)]
 
@@ -92,9 +84,8 @@ def gram_of(
 def stored(K: Array, workers: Workers) -> Stored:
     """A precomputed Gram matrix. Rows of the result are columns of K, as in prediction."""
     symmetric = check_symmetric(K) <= 1e-14 * abs(K.diagonal()).max()
-    return checked(
-        Stored(K if symmetric and K.flags.c_contiguous else np.ascontiguousarray(K.T), workers)
-    )
+    rows = K if symmetric and K.flags.c_contiguous else np.ascontiguousarray(K.T)
+    return checked(Stored(rows, workers))
 
 
 def checked(gram: AnyGram) -> AnyGram:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from skkernel._data import Array
+from skkernel._data import Array, Data
 
 FOLDS = 5
 # Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
@@ -30,7 +30,9 @@ def _tamed(f: Array, y: Array, starts: Array) -> Array:
     """
     sizes = np.diff(starts)
     run = 2 * np.arange(len(sizes)).repeat(sizes) + y  # one class in one pair
-    ordered, counts = f[np.lexsort((f, run))], np.bincount(run)
+    order = f.argsort()  # then sort whole numbers, which is several times as fast as lexsort
+    ordered = f[order[np.sort(run[order] * len(f) + np.arange(len(f))) % len(f)]]
+    counts = np.bincount(run)
     trim = np.minimum(np.ceil(TRIM * counts).astype(int), (counts - 1) // 2)
     low = ordered[counts.cumsum() - counts + trim].reshape(-1, 2).min(axis=1)
     high = ordered[counts.cumsum() - 1 - trim].reshape(-1, 2).max(axis=1)
@@ -85,21 +87,21 @@ def fit_sigmoids(f: Array, y: Array, w: Array, starts: Array) -> Array:
     return np.column_stack([slope, intercept - slope * mean])
 
 
-def couple(values: Array, sigmoids: Array, positive: Array, negative: Array) -> Array:
+def couple(ballot: Data, sigmoids: Array, values: Array) -> Array:
     """Class probabilities of shape (samples, classes) from the decision values of all pairs.
 
     With r[i, j] the probability of i given i or j, they minimise Σ (r[j, i] p[i] − r[i, j] p[j])²
     and sum to one: the second method of Wu, Lin and Weng (2004), which is a linear system.
     """
-    z = np.clip(values * sigmoids[:, :1] + sigmoids[:, 1:], -16, 16).T
+    z = np.clip(values * sigmoids[:, :1] + sigmoids[:, 1:], -16, 16)
     if len(values) == 1:
-        return expit(np.hstack([-z, z]))
-    k = negative[-1] + 1
-    r = np.zeros((len(z), k, k))
-    r[:, positive, negative] = wins = expit(z)
-    r[:, negative, positive] = 1 - wins
-    # Adding 1 to every entry leaves the direction of the solution alone, and makes it unique.
-    system = 1 - r * r.transpose(0, 2, 1)
-    system[:, range(k), range(k)] += np.einsum("nij,nij->nj", r, r)
+        return expit(np.hstack([-z.T, z.T]))
+    # Their matrix Q, as 4 Q + 1: that leaves the direction of the solution alone, and makes it
+    # unique. With t = r[i, j] − r[j, i] it has t² off the diagonal, and k + Σ (t² − 2 t) on it.
+    k, t = ballot.shape[0], np.tanh(z / 2)
+    entries = np.vstack([squares := t * t, k + abs(ballot) @ squares - 2 * (ballot @ t)])
+    upper = np.zeros((k, k), int)
+    upper[~np.tri(k, dtype=bool)] = np.arange(len(t))
+    system = entries.T.take(upper + upper.T + np.diag(len(t) + np.arange(k)), axis=1)
     p = np.maximum(np.linalg.solve(system, np.ones((k, 1)))[..., 0], 1e-12)
     return p / p.sum(axis=1, keepdims=True)

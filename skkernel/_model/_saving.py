@@ -9,12 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from skkernel._data import is_frame
-from skkernel._model._plain import (
-    frame_from_plain,
-    frame_to_plain,
-    sparse_from_plain,
-    sparse_to_plain,
-)
+from skkernel._model import _plain
 
 FORMAT_VERSION = 2
 
@@ -28,16 +23,12 @@ class Estimator(BaseEstimator):
 
     _derived_: dict[str, Any]
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()` as attributes."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
-
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_derived_"}
         frames = [name for name, value in state.items() if is_frame(value)]
         matrices = [name for name, value in state.items() if sparse.issparse(value)]
-        state |= {name: frame_to_plain(state[name]) for name in frames}
-        state |= {name: sparse_to_plain(state[name]) for name in matrices}
+        state |= {name: _plain.frame_to_plain(state[name]) for name in frames}
+        state |= {name: _plain.sparse_to_plain(state[name]) for name in matrices}
         layout = {"version": FORMAT_VERSION, "frames": frames, "sparse": matrices}
         return state | {"_format": layout}
 
@@ -49,8 +40,8 @@ class Estimator(BaseEstimator):
                 f"This model was saved in format {layout['version']}, but this release of skkernel"
                 f" reads formats up to {FORMAT_VERSION}. Upgrade skkernel."
             )
-        state |= {name: frame_from_plain(**state[name]) for name in layout["frames"]}
-        state |= {name: sparse_from_plain(**state[name]) for name in layout["sparse"]}
+        state |= {name: _plain.frame_from_plain(**state[name]) for name in layout["frames"]}
+        state |= {name: _plain.sparse_from_plain(**state[name]) for name in layout["sparse"]}
         if layout["version"] == 1:
             _upgrade_format_1(state)
         if "_fitted_" in state:

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import check_array, column_or_1d
 
 from skkernel._data import Array, Data, as_array, take, unmasked
 from skkernel._model._copies import first_copies
 from skkernel._model._input import columns_read
 from skkernel._pairwise._table import has_missing
+from skkernel._pairwise._tiles import spans
+from skkernel._pairwise._vectors import as_csr
 from skkernel.kernels._reading import Reading
 
 
@@ -22,11 +24,12 @@ def as_targets(estimator: object, y: Any, n: int, warn: bool = True) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biu":
+    if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind not in "biuf":
         y = column_or_1d(_unpacked(y), warn=warn)
-        if y.dtype.kind != "f" and has_missing(y):
-            raise ValueError("Input y contains NaN or other missing values. Drop those rows.")
-        assert_all_finite(y, input_name="y")
+    if has_missing(y):
+        raise ValueError("Input y contains NaN or other missing values. Drop those rows.")
+    if y.dtype.kind == "f" and np.isinf(y).any():
+        raise ValueError("Input y contains infinity. Drop those rows.")
     if len(y) != n:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(y)}.")
     return y
@@ -92,30 +95,24 @@ class TrainingSet:
         """The sample of each variable."""
         return self.X if len(self.rows) == self.X.shape[0] else take(self.X, self.rows)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def variance(self) -> float:
         """The weighted variance of all entries of X."""
         X, (n, width) = self.X, self.X.shape
-        share = self.row_weight / self.row_weight.sum() / width
         if sparse.issparse(X):
-            X = X if X.has_canonical_format else X.tocoo().tocsr()
-            shares = share.repeat(np.diff(X.indptr))
-            values = np.where(shares > 0, X.data, 0)
-            mean, zeros = shares @ values, share @ (width - np.diff(X.indptr))
-            return float(shares @ (values - mean) ** 2 + zeros * mean**2)
-        # einsum raises no warning if a row without weight overflows.
-        mean, square = (
-            float(np.einsum("i,i", share, sums))
-            for sums in (np.einsum("ij->i", X), np.einsum("ij,ij->i", X, X))
-        )
-        if 1.01 * mean * mean < square < np.inf:  # the difference loses at most two digits
-            return square - mean * mean
-        step, anchor, sums = 2**17 // width + 1, X[self.rows[0], 0], np.zeros(2)
-        for first in range(0, n, step):
-            kept = share[first : first + step]
-            values = X[first : first + step] - anchor  # spares the digits under a large offset
-            values[kept == 0] = 0
-            sums += kept @ values.sum(axis=1), kept @ np.einsum("ij,ij->i", values, values)
-        return float(sums[1] - sums[0] ** 2)
+            X, share = as_csr(self.distinct), self.weight / self.weight.sum() / width
+            shares = share.repeat(counts := np.diff(X.indptr))
+            mean = shares @ X.data
+            return float(shares @ (X.data - mean) ** 2 + share @ (width - counts) * mean**2)
+        # One pass, in blocks that stay in the cache. Measuring from an entry spares the digits.
+        share = self.row_weight / self.row_weight.sum() / width
+        anchor, sums, square = X[share.argmax(), 0], np.zeros(width), 0.0
+        for span in spans(n, 2**16 // width + 1):
+            values = X[span] - anchor
+            values[share[span] == 0] = 0
+            sums += share[span] @ values
+            square += share[span] @ np.vecdot(values, values)
+        return float(square - sums.sum() ** 2)
 
     def share_out(self, variables: Array, beta: Array, bound: Array) -> tuple[Array, Array, Array]:
         """Divide coefficients among their variables' rows, filling one row before the next.

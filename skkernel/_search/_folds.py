@@ -96,7 +96,7 @@ class Runner:
     def __init__(self, search: Search, workers: Workers) -> None:
         self.search, self.workers = search, workers
         self.X = X = as_input(search.template.kernel, search.X)
-        n, self.memory = len(search.y), search.template.cache_size * 2**20
+        self.memory = search.template.cache_size * 2**20
         entries = X.nnz if sparse.issparse(X) else math.prod(X.shape)
         copies = VARIABLE_COPIES + 2 * len(search.Cs)
         size = 8 * (ENTRY_COPIES * entries + copies * search.variables)

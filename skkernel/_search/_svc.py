@@ -4,7 +4,7 @@ import itertools
 import time
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config
@@ -26,7 +26,12 @@ from skkernel._search import _grid, _scoring
 from skkernel._search._folds import Search, run
 from skkernel._search._results import tabulate
 from skkernel._svm import _fitting
-from skkernel._svm._docs import document
+from skkernel._svm._arguments import (
+    ClassifierArguments,
+    KernelArguments,
+    SolverArguments,
+    arguments,
+)
 from skkernel._svm._svc import DualSVC, soft_margin
 from skkernel.kernels import Gaussian
 
@@ -47,8 +52,8 @@ def _delegate(name: str) -> Any:
     return available_if(exists)(method)
 
 
-@document
-class DualSVCCV(ClassifierMixin, Estimator):
+@arguments
+class DualSVCCV(ClassifierMixin, KernelArguments, SolverArguments, ClassifierArguments, Estimator):
     """:class:`DualSVC` with C and the kernel's parameters chosen by cross-validation.
 
     It gives the results of ``GridSearchCV(DualSVC(...))``, but computes each kernel once for all
@@ -111,50 +116,18 @@ class DualSVCCV(ClassifierMixin, Estimator):
     {{'C': 1, 'kernel__sigma': 0.5}}
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = None,
-        Cs: Any = None,
-        kernel_grid: Any = None,
-        cv: Any = None,
-        scoring: Any = None,
-        refit: Any = True,
-        error_score: Any = np.nan,
-        return_train_score: bool = False,
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 1024,
-        class_weight: Any = None,
-        verbose: int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        solver: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self._keep(locals())
-
-    kernel: Any
-    Cs: Any
-    kernel_grid: Any
-    cv: Any
-    scoring: Any
-    refit: Any
-    error_score: Any
-    return_train_score: bool
-    probability: bool
-    tol: float
-    verbose: int
-    n_jobs: int | None
+    kernel: Any = None
+    Cs: Any = None
+    kernel_grid: Any = None
+    cv: Any = None
+    scoring: Any = None
+    refit: Any = True
+    error_score: Any = np.nan
+    return_train_score: bool = False
+    n_jobs: int | None = None
 
     # The splitter asks for groups, if it needs them.
-    __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": False}
+    __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
@@ -329,9 +302,7 @@ class DualSVCCV(ClassifierMixin, Estimator):
                 f"{method} takes {min(unknown)!r} only with metadata routing. Turn that on with"
                 " sklearn.set_config(enable_metadata_routing=True)."
             )
-        accuracy = self.scoring is None or (
-            isinstance(self.scoring, str) and self.scoring == "accuracy"
-        )
+        accuracy = isinstance(self.scoring, str | None) and self.scoring in (None, "accuracy")
         return _scoring.Scoring(scorer, metadata, accuracy), for_splitter
 
     @property

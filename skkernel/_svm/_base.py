@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from skkernel._data import Array, Data
 from skkernel._dual._machines import Formulation
 from skkernel._gram import mapped
-from skkernel._model import _classes, _decision, _kernel
+from skkernel._model import _classes, _kernel
 from skkernel._model._decision import DecisionFunction
 from skkernel._model._input import is_precomputed, prediction_input
 from skkernel._model._saving import Estimator, refitting
@@ -25,17 +25,16 @@ from skkernel._runtime._distribute import distribute
 from skkernel._runtime._progress import Report, progress, silent
 from skkernel._runtime._threads import Workers
 from skkernel._svm import _fitting
+from skkernel._svm._arguments import ClassifierArguments, SolverArguments
 from skkernel._svm._fitting import Training
 from skkernel.kernels import Linear
 from skkernel.kernels._scope import is_called
 
 
-class DualModel(Estimator):
-    """A subclass has the arguments, and names the formulation that they stand for."""
+class DualModel(SolverArguments, Estimator):
+    """A subclass adds its own arguments, and names the formulation that they stand for."""
 
     kernel: Any
-    tol: float
-    verbose: int
     support_: Array
     n_support_: Array
     support_vectors_: Data
@@ -88,26 +87,20 @@ class DualModel(Estimator):
         raise NotImplementedError
 
     def _function(self) -> DecisionFunction:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        if "function" not in self._derived_:
-            table, k = self.dual_coef_, len(self.n_support_)
-            table = table.toarray() if sparse.issparse(table) else table
-            precomputed = is_precomputed(self._kernel_)
+        if "function" not in getattr(self, "_derived_", ()):
+            kernel, precomputed = self.kernel_, is_precomputed(self._kernel_)
             self._derived_["function"] = DecisionFunction(
-                None if precomputed else self.kernel_,
+                None if precomputed else kernel,
                 self.support_ if precomputed else self.support_vectors_,
-                _classes.from_layout(table, self.n_support_) if k > 2 else sparse.csr_array(table),
+                _classes.from_layout(self.dual_coef_, self.n_support_),
                 self._offsets_,
-                k,
+                len(self.n_support_),
                 self._origin_,
-                getattr(self, "_sigmoids_", None),
             )
         return self._derived_["function"]
 
-    def _prepare(self, X: Any) -> tuple[DecisionFunction, Data]:
-        """The decision function, and X as it reads it."""
-        return self._function(), prediction_input(self, self._kernel_, X)
+    def _read(self, X: Any) -> Data:
+        return prediction_input(self, self._kernel_, X)
 
     @property
     def kernel_(self) -> Any:
@@ -192,13 +185,12 @@ def _has_probabilities(model: Any) -> bool:
     return True
 
 
-class DualClassifier(ClassifierMixin, DualModel):
+class DualClassifier(ClassifierMixin, ClassifierArguments, DualModel):
     """One-vs-one classification."""
 
-    decision_function_shape: str
-    break_ties: bool
     classes_: Array
     shape_fit_: tuple[int, ...]
+    _sigmoids_: Array
 
     @property
     def alpha_(self) -> Array:
@@ -219,25 +211,26 @@ class DualClassifier(ClassifierMixin, DualModel):
             For two classes, of shape (n_samples,) and positive for ``classes_[1]``. Otherwise a
             column for each class, or for each pair if ``decision_function_shape="ovo"``.
         """
-        return _decision.decision_values(*self._prepare(X), self.decision_function_shape)
+        return self._function().values(self._read(X), self.decision_function_shape)
 
     def predict(self, X: Any) -> Array:
         """The class of each sample in X, by the vote of all pairs of classes."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        f, X = self._prepare(X)
+        f, X = self._function(), self._read(X)
         if hasattr(self, "_predicts_likeliest_"):  # a model that was saved in format 1
-            return self.classes_[_decision.probabilities(f, X).argmax(axis=1)]
+            return self.classes_[f.probabilities(X, self._sigmoids_).argmax(axis=1)]
         if self.break_ties and f.n_classes > 2:
-            return self.classes_[_decision.decision_values(f, X, "ovr").argmax(axis=1)]
-        return self.classes_[_decision.labels(f, X)]
+            return self.classes_[f.values(X, "ovr").argmax(axis=1)]
+        return self.classes_[f.labels(X)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of ``classes_`` for each sample in X."""
-        if self._function().sigmoids is None:
+        f = self._function()
+        if not hasattr(self, "_sigmoids_"):
             raise NotFittedError("This model was fitted with probability=False. Fit it again.")
-        return _decision.probabilities(*self._prepare(X))
+        return f.probabilities(self._read(X), self._sigmoids_)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:

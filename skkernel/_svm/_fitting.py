@@ -77,7 +77,7 @@ def read_training_set(
     y = np.zeros(n) if isinstance(model, OutlierMixin) else as_targets(model, y, n)
     if isinstance(model, ClassifierMixin):
         classes, y, weight = _classes.encode(y, weight, model.class_weight)
-    else:
+    elif y.dtype != float:
         y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
     return TrainingSet.of(X, y, weight, kernel), classes
 
@@ -87,12 +87,8 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
     data = data.read_by(kernel)
     n = len(data.rows)
     # The origin of feature space is free to move if the coefficients sum to zero.
-    fixed = isinstance(model, OutlierMixin)
-    origin = (
-        None
-        if fixed
-        else _kernel.origin_of(_kernel.restore(kernel), data.X, model.cache_size * 2**20)
-    )
+    movable, memory = not isinstance(model, OutlierMixin), model.cache_size * 2**20
+    origin = _kernel.origin_of(_kernel.restore(kernel), data.X, memory) if movable else None
     if classes is None:
         problems = Subproblems(np.arange(n), np.array([0, n]), data.y, data.weight, np.ones(n))
     else:
@@ -105,7 +101,7 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
         solver=model.solver,
         tol=model.tol,
         max_iter=math.inf if model.max_iter == -1 else model.max_iter,
-        memory=model.cache_size * 2**20,
+        memory=memory,
         shrinking=model.shrinking,
         prefer_qp=len(data.members) <= SMALL_ROWS and len(problems) <= SMALL_MACHINES,
         report=partial(silent, 0),  # unlike a lambda, this can be sent to any worker
@@ -117,9 +113,8 @@ def training_gram(training: Training, workers: Workers, C: float) -> Gram:
     """The Gram matrix of the distinct samples, accurate enough for coefficients up to C."""
     kernel, data = _kernel.restore(training.kernel), training.data
     if not is_precomputed(kernel):
-        return _kernel.gram_of(
-            kernel, data.distinct, training.origin, workers, training.settings.memory, C
-        )
+        memory = training.settings.memory
+        return _kernel.gram_of(kernel, data.distinct, training.origin, workers, memory, C)
     gram = _kernel.stored(data.X, workers)
     return gram if len(data.rows) == len(gram) else gram.subset(data.rows)
 

@@ -8,14 +8,16 @@ from sklearn.base import OutlierMixin
 from skkernel._checks import SHARE, check
 from skkernel._data import Array
 from skkernel._dual._machines import Formulation, one_class
-from skkernel._model._decision import decision_values, labels
+from skkernel._svm._arguments import (
+    KernelArguments,
+    arguments,
+)
 from skkernel._svm._base import DualModel
-from skkernel._svm._docs import document
 from skkernel._svm._fitting import Training
 
 
-@document
-class DualOneClassSVM(OutlierMixin, DualModel):
+@arguments
+class DualOneClassSVM(OutlierMixin, KernelArguments, DualModel):
     """Unsupervised outlier detection, a drop-in for :class:`sklearn.svm.OneClassSVM`.
 
     Parameters
@@ -39,24 +41,7 @@ class DualOneClassSVM(OutlierMixin, DualModel):
     array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        nu: float = 0.5,
-        shrinking: bool = True,
-        cache_size: float = 1024,
-        verbose: int = False,
-        max_iter: int = -1,
-        solver: str = "auto",
-    ) -> None:
-        self._keep(locals())
-
-    nu: float
+    nu: float = 0.5
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find a region that holds most of the samples in X. `y` is ignored. Returns the model."""
@@ -72,7 +57,7 @@ class DualOneClassSVM(OutlierMixin, DualModel):
 
     def decision_function(self, X: Any) -> Array:
         """For each sample in X, a value that is positive for an inlier, negative for an outlier."""
-        return decision_values(*self._prepare(X))
+        return self._function().values(self._read(X))
 
     def score_samples(self, X: Any) -> Array:
         """The decision value of each sample in X, before `offset_` is taken off."""
@@ -80,4 +65,4 @@ class DualOneClassSVM(OutlierMixin, DualModel):
 
     def predict(self, X: Any) -> Array:
         """For each sample in X, 1 for an inlier and −1 for an outlier."""
-        return 2 * labels(*self._prepare(X)) - 1
+        return 2 * self._function().labels(self._read(X)) - 1

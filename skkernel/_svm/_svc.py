@@ -1,16 +1,18 @@
 """The two classifiers."""
 
-import math
+from decimal import ROUND_DOWN, Context
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from skkernel._checks import PENALTY, SHARE, check
 from skkernel._dual._machines import Formulation, c_svc, nu_svc
 from skkernel._model._classes import pairs
+from skkernel._svm._arguments import (
+    KernelArguments,
+    arguments,
+)
 from skkernel._svm._base import DualClassifier
-from skkernel._svm._docs import document
 from skkernel._svm._fitting import Training
 
 
@@ -19,8 +21,8 @@ def soft_margin(C: float) -> Formulation:
     return partial(c_svc, C=C)
 
 
-@document
-class DualSVC(DualClassifier):
+@arguments
+class DualSVC(KernelArguments, DualClassifier):
     """Support vector classification, a drop-in for :class:`sklearn.svm.SVC`.
 
     For labels y = ±1, maximises Σ αᵢ − ½ ΣΣ αᵢ αⱼ yᵢ yⱼ K(xᵢ, xⱼ) subject to Σ αᵢ yᵢ = 0 and
@@ -57,38 +59,16 @@ class DualSVC(DualClassifier):
     array([1])
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 1024,
-        class_weight: Any = None,
-        verbose: int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        solver: str = "auto",
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self._keep(locals())
-
-    C: float
+    C: float = 1.0
+    warm_start: bool = False
+    n_jobs: int | None = None
 
     def _formulation(self, training: Training) -> Formulation:
         return soft_margin(self.C)
 
 
-@document
-class DualNuSVC(DualClassifier):
+@arguments
+class DualNuSVC(KernelArguments, DualClassifier):
     """Classification that fixes the share of support vectors, like :class:`sklearn.svm.NuSVC`.
 
     Parameters
@@ -115,30 +95,8 @@ class DualNuSVC(DualClassifier):
     array(['a'], dtype='<U1')
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 1024,
-        class_weight: Any = None,
-        verbose: int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        solver: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self._keep(locals())
-
-    nu: float
+    nu: float = 0.5
+    n_jobs: int | None = None
 
     def _formulation(self, training: Training) -> Formulation:
         check("nu", self.nu, SHARE)
@@ -149,10 +107,10 @@ class DualNuSVC(DualClassifier):
         room = (totals * factors).min(axis=0) / factors.min(axis=0)
         largest = (2 * room / totals.sum(axis=0)).min()
         if self.nu > largest * (1 + 1e-12):
-            shown = largest - largest % 10.0 ** (math.floor(math.log10(largest)) - 5)
-            shown = round(largest, 12) if round(largest, 12) == round(largest, 6) else shown
+            # Six digits, rounded down so that the value shown is feasible.
+            shown = Context(6, ROUND_DOWN).create_decimal(f"{largest:.13g}")
             raise ValueError(
                 f"nu={self.nu} is infeasible for classes of these sizes: the largest feasible nu is"
-                f" {shown:.6g}. Lower nu, or use class_weight='balanced'."
+                f" {float(shown):g}. Lower nu, or use class_weight='balanced'."
             )
         return partial(nu_svc, nu=self.nu)

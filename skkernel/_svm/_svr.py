@@ -8,21 +8,21 @@ from sklearn.base import RegressorMixin
 from skkernel._checks import NON_NEGATIVE, PENALTY, POSITIVE, SHARE, check
 from skkernel._data import Array
 from skkernel._dual._machines import Formulation, epsilon_svr, nu_svr
-from skkernel._model._decision import decision_values
+from skkernel._svm._arguments import (
+    KernelArguments,
+    arguments,
+)
 from skkernel._svm._base import DualModel
-from skkernel._svm._docs import document
 from skkernel._svm._fitting import Training
 
 
-class DualRegressor(RegressorMixin, DualModel):
-    C: float
-
+class DualRegressor(RegressorMixin, KernelArguments, DualModel):
     def predict(self, X: Any) -> Array:
         """The predicted target of each sample in X."""
-        return decision_values(*self._prepare(X))
+        return self._function().values(self._read(X))
 
 
-@document
+@arguments
 class DualSVR(DualRegressor):
     """Support vector regression, a drop-in for :class:`sklearn.svm.SVR`.
 
@@ -48,25 +48,8 @@ class DualSVR(DualRegressor):
     array([[0.5]])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        shrinking: bool = True,
-        cache_size: float = 1024,
-        verbose: int = False,
-        max_iter: int = -1,
-        solver: str = "auto",
-    ) -> None:
-        self._keep(locals())
-
-    epsilon: float
+    C: float = 1.0
+    epsilon: float = 0.1
 
     def _formulation(self, training: Training) -> Formulation:
         check("C", self.C, PENALTY)
@@ -74,7 +57,7 @@ class DualSVR(DualRegressor):
         return partial(epsilon_svr, C=self.C, epsilon=self.epsilon)
 
 
-@document
+@arguments
 class DualNuSVR(DualRegressor):
     """Regression that chooses its own `epsilon`, a drop-in for :class:`sklearn.svm.NuSVR`.
 
@@ -100,25 +83,8 @@ class DualNuSVR(DualRegressor):
     array([4.])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 1024,
-        verbose: int = False,
-        max_iter: int = -1,
-        solver: str = "auto",
-    ) -> None:
-        self._keep(locals())
-
-    nu: float
+    nu: float = 0.5
+    C: float = 1.0
 
     def _formulation(self, training: Training) -> Formulation:
         check("C", self.C, POSITIVE)

@@ -1,7 +1,8 @@
-"""Descriptions of the arguments and attributes that the estimators share."""
+"""The arguments that estimators share, and the descriptions of those and of their attributes."""
 
 import inspect
-from typing import TypeVar
+from dataclasses import field, make_dataclass
+from typing import Any, TypeVar, dataclass_transform
 
 Class = TypeVar("Class", bound=type)
 
@@ -99,8 +100,46 @@ feature_names_in_ : ndarray
 }
 
 
-def document(cls: Class) -> Class:
-    """Fill in the {sections} of a class's docstring."""
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def arguments(cls: Class) -> Class:
+    """Write a constructor for the annotated attributes, and fill in the docstring's {sections}.
+
+    The class does not become a dataclass: Dask would take its arguments for all of its state.
+    """
+    kinds = inspect.get_annotations(cls)
+    for base in cls.__mro__[1:]:
+        kinds |= vars(base).get("_arguments", {})
+    fields = [(name, kind, getattr(cls, name)) for name, kind in kinds.items()]
+    cls._arguments = kinds  # type: ignore[attr-defined]
+    twin = make_dataclass(cls.__name__, fields, kw_only=True, eq=False, repr=False)
+    cls.__init__ = twin.__init__  # type: ignore[misc]
     sections = {name: text.strip() for name, text in SECTIONS.items()}
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").format(**sections)
     return cls
+
+
+@arguments
+class KernelArguments:
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+
+
+@arguments
+class SolverArguments:
+    solver: str = "auto"
+    tol: float = 1e-3
+    cache_size: float = 1024
+    shrinking: bool = True
+    max_iter: int = -1
+    verbose: int = False
+
+
+@arguments
+class ClassifierArguments:
+    class_weight: Any = None
+    probability: bool = False
+    random_state: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
