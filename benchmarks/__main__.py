@@ -2,7 +2,8 @@
 
 The peers are scikit-learn (LIBSVM) and scikit-learn-intelex (oneDAL) with float64 and with float32
 input, all with cache_size=4000. skkernel gets float64 and its default settings. The command fails
-if one of our models has a KKT violation above tol, or raises an error.
+if one of our models has a KKT violation above tol, predicts other labels than its float64 decision
+values give, or raises an error.
 
 Run it on an idle machine, with OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE unset. The format of the
 data folder is in benchmarks/data.py, and the timing rule in benchmarks/measure.py.

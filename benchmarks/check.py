@@ -5,6 +5,7 @@ score = −(Kβ + p), the violation is the largest score of a variable that can 
 of one that can fall. A β outside the box or off its sum counts too, relative to the box.
 """
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
@@ -24,10 +25,15 @@ def dot(A, B):
     return safe_sparse_dot(A, B.T, dense_output=True)
 
 
+def gamma_of(X, gamma):
+    if gamma != "scale":
+        return gamma
+    return 1 / (X.shape[1] * (row_norms(X, True).mean() / X.shape[1] - X.mean() ** 2))
+
+
 def named_kernel(X, kernel="rbf", gamma="scale", degree=3, coef0=0.0, **_):
     """The function K(A, B) that `SVC`'s arguments describe for the training data X."""
-    if gamma == "scale":
-        gamma = 1 / (X.shape[1] * (row_norms(X, True).mean() / X.shape[1] - X.mean() ** 2))
+    gamma = gamma_of(X, gamma)
 
     def rbf(A, B):
         K = dot(2 * gamma * A, B)
@@ -51,11 +57,24 @@ def violations(models, X, y, kernel):
         return [_classifier(*args, y) for args in zip(models, alphas, margins, strict=True)]
     betas = np.zeros((len(models), X.shape[0]))
     for beta, model in zip(betas, models, strict=True):
-        beta[model.support_] = _dual_coef(model)[0]
+        beta[model.support_] = dual_coef(model)[0]
     support = betas.any(axis=0).nonzero()[0]
     values = _product(kernel, X, X[support], betas.T[support]).T
     judge = _regressor if is_regressor(models[0]) else _one_class
     return [judge(*args, y) for args in zip(models, betas, values, strict=True)]
+
+
+def wrong_labels(model, X):
+    """How many of the predicted labels differ from those that the decision values give."""
+    if not is_classifier(model):
+        expected = np.where(model.decision_function(X) > 0, 1, -1)
+    elif len(model.classes_) == 2:
+        expected = model.classes_[(model.decision_function(X) > 0).astype(int)]
+    else:
+        values = copy.copy(model).set_params(decision_function_shape="ovo").decision_function(X)
+        winners = np.where(values > 0, *np.triu_indices(len(model.classes_), 1))
+        expected = model.classes_[[np.bincount(votes).argmax() for votes in winners]]
+    return np.count_nonzero(model.predict(X) != expected)
 
 
 def _product(kernel, A, B, coef):
@@ -75,7 +94,7 @@ def _product(kernel, A, B, coef):
         return np.vstack(list(pool.map(strip, range(0, A.shape[0], TILE))))
 
 
-def _dual_coef(model):
+def dual_coef(model):
     coef = model.dual_coef_
     return np.asarray(coef.toarray() if sparse.issparse(coef) else coef, float)
 
@@ -87,7 +106,7 @@ def _multipliers(model, y):
     other = other + (other >= own)
     sign = np.sign(other - own) * (-1 if k == 2 else 1)
     alpha = np.zeros((len(y), k))
-    alpha[model.support_, other] = sign * _dual_coef(model)
+    alpha[model.support_, other] = sign * dual_coef(model)
     return alpha
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import make_classification, make_friedman1
+from sklearn.datasets import make_blobs, make_classification, make_friedman1
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, scale
 
@@ -23,6 +23,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler, scale
 SHAPES = {
     "a9a": (32_561, 16_281, 123, 2, "bits"),
     "abalone": (4_177, 0, 8, 0, "real"),
+    "banana": (5_300, 0, 2, 2, "real"),
     "california": (20_640, 0, 8, 0, "real"),
     "codrna_standardized": (59_535, 0, 8, 2, "real"),
     "diamonds": (53_940, 0, 9, 0, "codes"),
@@ -80,6 +81,13 @@ def generate(rows, columns, classes, kind="real"):
     return X if kind == "real" else X.clip(0, 1) * {"shades": 1, "pixels": 255}[kind], y
 
 
+def small_classes(classes, fewest, most):
+    """A seeded problem with overlapping classes, each of `fewest` to `most` rows."""
+    sizes = np.random.default_rng(0).integers(fewest, most + 1, classes)
+    X, y = make_blobs(sizes, 20, cluster_std=6, random_state=0)
+    return scale(X), y
+
+
 @dataclass(frozen=True)
 class Source:
     """Where data comes from, and the most rows to use."""
@@ -129,6 +137,8 @@ class Workload:
     machine: str = "SVC"
     parity: bool = False
     """Whether the task is to tell odd labels from even ones."""
+    flip: float = 0.0
+    """The share of training labels that are redrawn at random."""
 
     def load(self, source):
         """Shuffled X and y, X_test and y_test. Without a test part, X_test is training rows."""
@@ -138,9 +148,12 @@ class Workload:
         if X_test is None:
             X_test = X[:BATCH]
         if self.machine == "SVR":
-            y, y_test = scale(y.astype(float)), None
+            y, y_test = (y - y.mean()) / y.std(), None
         elif self.parity:
             y, y_test = y % 2, None
+        if self.flip:
+            random = np.random.default_rng(1)
+            y = np.where(random.random(len(y)) < self.flip, random.choice(np.unique(y), len(y)), y)
         prepare, batch = preparation(self.prepare, X), slice(source.cap)
         return prepare(X), y, prepare(X_test[batch]), None if y_test is None else y_test[batch]
 
@@ -150,7 +163,7 @@ def _rbf(C, gamma):
 
 
 CODRNA, IJCNN = "codrna_standardized", "ijcnn1_cont12"
-# Grouped by the speed target that they count towards.
+# Grouped by the speed target that their fits count towards.
 GROUPS = {
     "dense": {
         "a9a": Workload("a9a", "raw", _rbf(1, 1 / 123)),
@@ -159,14 +172,28 @@ GROUPS = {
         "codrna": Workload(CODRNA, "raw", _rbf(8, 0.25)),
         "codrna-C1000": Workload(CODRNA, "raw", _rbf(1000, 0.25), 20_000),
         "ijcnn": Workload(IJCNN, "standard", _rbf(32, 0.1)),
-        "skin": Workload("skin", "standard", _rbf(1, 1 / 3)),
         "fashion-odd-even": Workload("fashion_mnist", "pixels", _rbf(10, 0.01), parity=True),
         "letter": Workload("letter", "standard", _rbf(10, 0.1)),
         "shuttle": Workload("shuttle", "minmax", _rbf(100, 1)),
         "usps": Workload("usps", "raw", _rbf(10, 0.03)),
         "fashion": Workload("fashion_mnist", "pixels", _rbf(10, 0.01)),
     },
-    "sparse": {
+    "medium": {
+        "banana": Workload("banana", "standard", _rbf(100, 1)),
+        "codrna-8k": Workload(CODRNA, "raw", _rbf(10, 0.125), 8_000),
+        "a9a-scaled": Workload("a9a", "standard", _rbf(10, 0.005), 6_000),
+        "usps-odd-even": Workload("usps", "standard", _rbf(10, 0.003), 3_000, parity=True),
+        "pendigits": Workload("pendigits", "standard", _rbf(10, 0.1)),
+        "mnist-2k": Workload("mnist", "pixels", _rbf(10, 0.02), 2_000),
+    },
+    "others": {
+        "codrna-noisy": Workload(CODRNA, "raw", _rbf(1, 0.25), flip=0.2),
+        "letter-noisy": Workload(
+            "letter", "standard", _rbf(1000, 0.1), 8_000, parity=True, flip=0.3
+        ),
+        "abalone": Workload("abalone", "standard", _rbf(10, 0.1), machine="SVR"),
+        "california": Workload("california", "standard", _rbf(10, 0.25), machine="SVR"),
+        "ijcnn-nu": Workload(IJCNN, "standard", {"nu": 0.1, "gamma": 0.1}, machine="NuSVC"),
         "a9a-csr": Workload("a9a", "csr", _rbf(1, 1 / 123)),
         "reuters-rbf": Workload("reuters_r8", "tfidf", _rbf(10, 0.5)),
         "reuters-linear": Workload("reuters_r8", "tfidf", {"kernel": "linear", "C": 1}),
@@ -182,13 +209,18 @@ GROUPS = {
         "vehicle": Workload("vehicle", "standard", {"C": 10}),
         "svmguide1": Workload("svmguide1", "minmax", _rbf(2, 2)),
     },
-    "others": {
-        "abalone": Workload("abalone", "standard", _rbf(10, 0.1), machine="SVR"),
-        "california": Workload("california", "standard", _rbf(10, 0.25), machine="SVR"),
+    "tiny": {
+        "sonar-100": Workload("sonar", "standard", rows=100),
+        "vehicle-150": Workload("vehicle", "standard", {"C": 10}, 150),
+        "letter-520": Workload("letter", "standard", {"C": 10}, 520),
+        "letter-520-linear": Workload("letter", "standard", {"kernel": "linear"}, 520),
+    },
+    # These would flatter a mean: most of skin's rows are copies, and oneDAL has no one-class SVM.
+    None: {
+        "skin": Workload("skin", "standard", _rbf(1, 1 / 3)),
         "shuttle-one-class": Workload(
             "shuttle", "minmax", {"nu": 0.1, "gamma": 1}, machine="OneClassSVM"
         ),
-        "ijcnn-nu": Workload(IJCNN, "standard", {"nu": 0.1, "gamma": 0.1}, machine="NuSVC"),
     },
 }
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}

@@ -1,12 +1,16 @@
 """Timing, by one rule for skkernel and for every peer.
 
-A model is first fitted to a small slice, which loads its code. A call that then takes over 3 s is
-timed once. A shorter one serves as a warm-up and is repeated: the best of two counts if it took
-over 1 s, and otherwise the best of at least three calls and at least 0.2 s.
+A model is first fitted to a small slice, which loads its code, and a timing starts only when no
+thread is still spinning. The best of two calls counts if the first took over 1 s, and otherwise
+the best of at least three calls and at least 0.2 s. Two kinds of call are timed only once: one of
+over 3 s that counts towards no target, and a peer's that has lost, by taking 1.5 times as long as
+the best peer before it. Where a suite allows, that peer is stopped there, and shown as "over N".
 """
 
 import contextlib
 import ctypes
+import math
+import multiprocessing
 import re
 import time
 from functools import partial
@@ -15,8 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn import svm
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 import skkernel
@@ -26,6 +31,8 @@ from benchmarks.results import OURS, Row
 LIBSVM, ONEDAL, ONEDAL32 = "LIBSVM", "oneDAL", "oneDAL float32"
 PEER_CACHE = 4000
 LONG, SHORT, LEAST = 3.0, 1.0, 0.2  # seconds
+PATIENCE = 1.5  # times the best peer's time; well above the noise between calls
+SLICE = 100  # rows that a peer predicts between two looks at the clock
 WARM_UP_ROWS = 240  # enough to reach the working-set solver
 
 
@@ -49,7 +56,18 @@ def _seconds(call):
     return time.perf_counter() - start
 
 
-def timed(call):
+def _settle():
+    """Wait for the threads of BLAS or oneDAL, which spin for a while after a call, to sleep."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - start < 0.001:
+            return
+
+
+def timed(call, long=math.inf):
+    """Time a call by the rule above, but only once if it takes over `long` seconds."""
+    _settle()
     before = None
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)  # or memory that earlier calls freed would go uncounted
@@ -57,7 +75,7 @@ def timed(call):
         before = process_memory("VmRSS")
     times = [_seconds(call)]
     megabytes = before and max(0.0, process_memory() - before)
-    calls = 1 if times[0] > LONG else 2 if times[0] > SHORT else 3
+    calls = 1 if times[0] > long else 2 if times[0] > SHORT else 3
     total = times[0]
     while len(times) < calls or total < LEAST:
         times.append(_seconds(call))
@@ -77,6 +95,8 @@ def contenders(machine="SVC", **params):
 
         make = getattr(sklearnex.svm, machine, None)
         onedal = make(cache_size=PEER_CACHE, **params) if make else "not offered"
+    if params.get("probability"):
+        onedal = "no cross-validation"  # so it does another job
     ours = getattr(skkernel, f"Dual{machine}")(**params)
     return {OURS: ours, LIBSVM: libsvm(machine, **params), ONEDAL: onedal, ONEDAL32: onedal}
 
@@ -98,27 +118,129 @@ def _warm_up_rows(y):
     return np.concatenate([(y == label).nonzero()[0][: WARM_UP_ROWS // 2] for label in largest])
 
 
-class Contest:
-    """Fits copies of several models to the same data, and times them and their methods."""
+def _patience(best_times):
+    """The seconds after which a peer has lost to those with these times."""
+    return max(PATIENCE * min(best_times, default=math.inf), LEAST)
 
-    def __init__(self, name, models, X, y):
+
+def _over(limit):
+    return f"over {math.floor(10 * limit) / 10:g}"
+
+
+def _fit(template, X, y, long, watched=contextlib.nullcontext):
+    """A fitted copy of the template, and its timing. Each full fit runs inside `watched()`."""
+    few, model = _warm_up_rows(y), clone(template)
+    clone(template).fit(X.iloc[few] if hasattr(X, "iloc") else X[few], y[few])
+
+    def fit():
+        with watched():
+            model.fit(X, y)
+
+    return model, timed(fit, long)
+
+
+def _fit_and_tell(pipe, *arguments):
+    """`_fit`, which tells the pipe of the start and the end of its first call, then its result."""
+    news = ["ended", "started"]
+
+    @contextlib.contextmanager
+    def watched():
+        if news:
+            pipe.send(news.pop())
+        yield
+        if news:
+            pipe.send(news.pop())
+
+    pipe.send(_fit(*arguments, watched))
+
+
+def processes():
+    """A context whose processes start quickly, yet inherit no threads or memory from this one."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload([__name__, "sklearnex.svm"])
+    return multiprocessing.get_context("forkserver")
+
+
+def _fit_within(template, X, y, limit):
+    """`_fit` in another process. None if its first call had to be stopped at the limit."""
+    inlet, outlet = processes().Pipe(duplex=False)
+    child = processes().Process(target=_fit_and_tell, args=(outlet, template, X, y, limit))
+    child.start()
+    outlet.close()  # so that reading fails if the child does
+    try:
+        inlet.recv()
+        if not inlet.poll(limit):
+            return None
+        inlet.recv()
+        return inlet.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+def _predicts_within(method, X, limit):
+    deadline = time.perf_counter() + limit
+    for start in range(0, X.shape[0], SLICE):
+        method(X[start : start + SLICE])
+        if time.perf_counter() > deadline:
+            return False
+    return True
+
+
+def libsvm_holding(solved, template, X, y):
+    """LIBSVM's estimator with another peer's solution, to predict with if its fit was stopped."""
+    model, few = clone(template), _warm_up_rows(y)
+    model.fit(X[few], y[few])
+    container = sparse.csr_matrix if sparse.issparse(X) else np.ascontiguousarray
+    sign = -1 if is_classifier(model) and len(solved.classes_) == 2 else 1
+    model.support_ = solved.support_.astype(np.int32)
+    model.support_vectors_ = container(X[model.support_])
+    model._dual_coef_ = container(sign * check.dual_coef(solved))
+    if sparse.issparse(X):  # LIBSVM reads the stored entries as a full matrix
+        model._dual_coef_.data = sign * check.dual_coef(solved).ravel()
+    model._intercept_ = sign * np.asarray(solved.intercept_, float).ravel()
+    model._gamma = check.gamma_of(X, template.gamma)
+    if is_classifier(model):
+        model.classes_ = solved.classes_
+        model._n_support = np.unique(y[model.support_], return_counts=True)[1].astype(np.int32)
+    else:
+        model._n_support = np.full(2, len(model.support_), np.int32)
+    rows = X[:: math.ceil(len(y) / SLICE)]
+    np.testing.assert_allclose(model.predict(rows), solved.predict(rows), atol=1e-6)
+    return model
+
+
+class Contest:
+    """Fits copies of several models to the same data, and times them and their methods.
+
+    The peers named in `stoppable` go last, and are stopped once they have lost. Any fit of over
+    `long` seconds is timed only once.
+    """
+
+    def __init__(self, name, models, X, y, stoppable=(), long=math.inf):
         self.name, self.X, self.y = name, X, y
         self.models, self.timings = {}, {}
         self.absent = {who: why for who, why in models.items() if isinstance(why, str)}
         self.order = list(models)
-        for who in self.order:
+        # The likeliest winner goes early, so that fewer losers are timed twice.
+        for who in sorted(models, key=lambda who: (who in stoppable, who not in (OURS, ONEDAL32))):
             if who not in self.absent:
-                self._fit(who, models[who])
+                self._fit(who, models[who], who in stoppable, long)
 
-    def _fit(self, who, template):
-        X, y, few = _cast(who, self.X), _cast(who, self.y), _warm_up_rows(self.y)
-        clone(template).fit(X.iloc[few] if hasattr(X, "iloc") else X[few], y[few])
-        model = clone(template)
-        timing = timed(partial(model.fit, X, y))
-        if who in (ONEDAL, ONEDAL32) and not hasattr(_machine(model), "_onedal_estimator"):
+    def _fit(self, who, template, stoppable, long):
+        X, y = _cast(who, self.X), _cast(who, self.y)
+        limit = _patience(timing.best for peer, timing in self.timings.items() if peer != OURS)
+        if stoppable and limit < math.inf:
+            result = _fit_within(template, X, y, limit)
+        else:
+            result = _fit(template, X, y, min(limit, long))
+        if not result:
+            self.absent[who] = _over(limit)
+        elif who in (ONEDAL, ONEDAL32) and not hasattr(_machine(result[0]), "_onedal_estimator"):
             self.absent[who] = "fell back to LIBSVM"
         else:
-            self.models[who], self.timings[who] = model, timing
+            self.models[who], self.timings[who] = result
 
     def enter(self, who, other):
         """Take in our model from another contest on the same data, under the name `who`."""
@@ -144,17 +266,20 @@ class Contest:
         violations = dict(zip(self.models, map(float, found), strict=True))
         return Row(table, self.name, seconds, target, violations, ours.tol, facts)
 
-    def method_row(self, table, method, X, target=None, among=None):
-        calls = {
-            who: self.absent.get(who) or partial(getattr(self.models[who], method), _cast(who, X))
-            for who in among or self.order
-        }
-        return race(table, self.name, calls, target)
+    def method_row(self, table, method, X, target=None, among=None, long=math.inf):
+        """The times of a method. LIBSVM goes last, and is stopped once it has lost."""
+        seconds = dict.fromkeys(among or self.order, "not fitted")
+        peers = []
+        for who in sorted(seconds.keys() & self.models, key=lambda who: (who == LIBSVM, who)):
+            call, limit = getattr(self.models[who], method), _patience(peers)
+            if who == LIBSVM and peers and not _predicts_within(call, X, limit):
+                seconds[who] = _over(limit)
+                continue
+            seconds[who] = timed(partial(call, _cast(who, X)), long).best
+            peers += [seconds[who]] * (who != OURS)
+        return Row(table, self.name, seconds, target)
 
 
 def race(table, name, calls, target=None):
     """A row with the time of each contender's call."""
-    seconds = {
-        who: call if isinstance(call, str) else timed(call).best for who, call in calls.items()
-    }
-    return Row(table, name, seconds, target)
+    return Row(table, name, {who: timed(call).best for who, call in calls.items()}, target)

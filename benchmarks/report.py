@@ -6,16 +6,17 @@ a peer wins. The fragments have no headings, so a page can include them at any d
 
 import argparse
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks import results
-from benchmarks.results import OURS, TARGETS
+from benchmarks.results import LONG_FIT, OURS, SERIAL, SERIAL_LIMIT, TARGETS
 
 CHARTED = {
     "dense": ("Binary and multiclass", "#0072b2"),
-    "sparse": ("Sparse, linear, polynomial", "#009e73"),
-    "others": ("Regression, one-class, nu", "#e69f00"),
+    "medium": ("Medium", "#009e73"),
+    "others": ("Noisy, regression, nu, sparse, dot", "#e69f00"),
     "small": ("Small", "#56b4e9"),
+    "tiny": ("Tiny, many classes", "#d55e00"),
     "search": ("Search with DualSVCCV", "#cc79a7"),
 }
 
@@ -84,6 +85,13 @@ def summary(rows):
                 }
             )
     parts = [_markdown(records)] if records else []
+    if shares := {row.name: row.facts[SERIAL] for row in rows if row.target == "threads"}:
+        worst = max(shares, key=shares.get)
+        parts.append(
+            f"The share of a one-thread fit over {LONG_FIT} s that 16 threads cannot split has a "
+            f"median of {median(shares.values()):.0f}% and a maximum of {shares[worst]:.0f}% "
+            f"({worst}). Under {SERIAL_LIMIT}% on each: {_cell(shares[worst] < SERIAL_LIMIT)}.\n"
+        )
     if failed := [f"{row.name} ({row.table})" for row in rows if row.failed]:
         parts.append(f"**Failed, so these times do not count:** {'; '.join(failed)}.\n")
     lost = sorted((row for row in rows if (row.ratio or 1) < 1), key=lambda row: row.ratio)

@@ -12,22 +12,26 @@ import joblib
 
 OURS = "skkernel"
 LIBRARIES = OURS, "scikit-learn", "scikit-learn-intelex", "strkernels", "numpy", "numba", "cvxopt"
+LONG_FIT = 0.3  # seconds on one thread, above which the targets for threads apply
+SERIAL, SERIAL_LIMIT = "Serial share (%)", 15
 
 # For each group of rows: what it is, and the least geometric mean and least minimum of its ratios.
 TARGETS = {
-    "dense": ("fit, binary and multiclass", 6, 2),
-    "sparse": ("fit, sparse and dot", 4, 2),
-    "small": ("fit, small", 2, 1),
-    "others": ("fit, regression, one-class and nu", 4, 2),
-    "batch": ("`predict` and `decision_function` on a batch", 3, 1.5),
-    "row": ("`predict` on one row, against LIBSVM", 1, 0.7),
-    "composite": ("composite kernel, fit and predict, against LIBSVM", 10, None),
-    "probability": ("fit with `probability=True`, against LIBSVM", 10, None),
-    "search": ("`DualSVCCV`", 10, 5),
-    "grid": ("`GridSearchCV(DualSVC())`", 2.5, None),
-    "qp": ('`solver="cvxopt"`, against the dense formulation', None, 5),
-    "kernels": ("other kernels on a large input, against LIBSVM", None, 2),
-    "threads": ("two threads against one", None, 1.6),
+    "dense": ("fit, binary and multiclass, without skin", 9, 3),
+    "medium": ("fit, medium", 6, 2.5),
+    "others": ("fit, noisy, regression, nu, sparse and dot", 7, 3),
+    "small": ("fit, small", 3, 1.5),
+    "tiny": ("fit, tiny and many small classes, also with probabilities", 1.5, 1),
+    "search": ("`DualSVCCV` on a full grid", 15, 6),
+    "grid": ("`GridSearchCV(DualSVC())`", 4, 2),
+    "qp": ('`solver="cvxopt"`, against the usual dense QP', None, 6),
+    "threads": (f"two threads against one, on fits over {LONG_FIT} s", 1.75, 1.6),
+    "together": ("two jobs at once, against one after the other", None, 1),
+    "labels": ("`predict` on a batch", 3, 1.1),
+    "values": ("`decision_function` and regression, against the best float64 peer", 2, 1.1),
+    "row": ("`predict` on one row, against LIBSVM", None, 1),
+    "gradient": ("kernel gradients, against scikit-learn's `RBF`", None, 1),
+    "startup": ("start-up, against its limits", None, 1),
 }
 
 

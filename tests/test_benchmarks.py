@@ -1,5 +1,8 @@
 """The benchmark's own check and plumbing. Nothing here asserts a speed."""
 
+from functools import partial
+
+import numba
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,9 +10,11 @@ from sklearn import svm
 from sklearn.metrics.pairwise import pairwise_kernels
 
 import skkernel
-from benchmarks import check, measure, report, results
+from benchmarks import check, measure, report, results, serial
 from benchmarks.__main__ import main
-from benchmarks.data import Source, Workload, generate
+from benchmarks.data import Source, Workload, generate, small_classes
+from skkernel._runtime import _threads
+from skkernel._runtime._costs import HAND_OFF
 
 MACHINES = [("SVC", 2), ("SVC", 4), ("NuSVC", 3), ("SVR", 0), ("NuSVR", 0), ("OneClassSVM", 2)]
 TINY = ["fit", "--only", "heart", "--rows", "40"]
@@ -23,6 +28,7 @@ def violation(model, X, y):
 def quick(monkeypatch):
     monkeypatch.setattr(measure, "LEAST", 0)
     monkeypatch.setattr(measure, "find_spec", lambda name: None)
+    monkeypatch.setattr(measure, "_patience", lambda times: np.inf)
 
 
 @pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
@@ -84,3 +90,89 @@ def test_a_violation_above_tol_fails_the_command(found, monkeypatch, capsys):
     monkeypatch.setattr(check, "violations", lambda models, **_: [found] * len(models))
     assert main(TINY) == 1
     assert "> tol" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("machine", "classes"), [("SVC", 2), ("SVC", 4), ("OneClassSVM", 2)])
+def test_wrong_labels_are_counted(machine, classes):
+    X, y = generate(60, 6, classes)
+    model = getattr(svm, machine)().fit(X, y)
+    labels = model.predict(X)
+    assert check.wrong_labels(model, X) == 0
+    labels[:3] += 1
+    model.predict = lambda X: labels
+    assert check.wrong_labels(model, X) == 3
+
+
+def test_small_classes_have_the_sizes_asked_for():
+    sizes = np.bincount(small_classes(300, 5, 30)[1])
+    assert (len(sizes), sizes.min(), sizes.max()) == (300, 5, 30)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize(("machine", "classes"), MACHINES[:4])
+def test_libsvm_predicts_with_a_solution_that_it_did_not_find(machine, classes, container):
+    X, y = generate(300, 6, classes)
+    X, template = container(X), measure.libsvm(machine)
+    solved = measure.libsvm(machine).fit(X, y)
+    model = measure.libsvm_holding(solved, template, X, y)
+    method = "decision_function" if classes else "predict"
+    np.testing.assert_allclose(getattr(model, method)(X), getattr(solved, method)(X), atol=1e-9)
+
+
+def test_a_peer_is_stopped_only_at_its_limit():
+    X, y = generate(20_000, 6, 2)
+    assert measure._fit_within(svm.SVC(gamma=100), X, y, limit=0) is None
+    model, _ = measure._fit_within(svm.SVC(), X[:50], y[:50], limit=600)
+    np.testing.assert_array_equal(model.dual_coef_, svm.SVC().fit(X[:50], y[:50]).dual_coef_)
+
+
+class Stopwatch:
+    """Stands for the clock, for a compiled loop that takes a second a chunk, and for Python."""
+
+    now = 0.0
+
+    def wait(self, seconds):
+        self.now += seconds
+
+    def call(self, argument, first, last, thread):
+        self.wait(last - first)
+
+
+def amdahl(one, many):
+    return (many / one - 1 / 16) / (1 - 1 / 16)
+
+
+@pytest.mark.parametrize(
+    ("items", "chunks", "hand_offs", "python", "share"),
+    [
+        (1, 32, 100, 0, 0),
+        (1, 32, 100, 8, 0.2),
+        (1, 32, 0.5, 0, 1),
+        (1, 4, 100, 0, amdahl(4, 1)),
+        (1, 32, 1, 0, amdahl(2, 1)),
+        (32, 1, 100, 0, 0),
+        (32, 1, 100, 3, 0.75),
+        (2, 4, 100, 0, amdahl(8, 1)),
+    ],
+)
+def test_serial_share_of_known_work(items, chunks, hand_offs, python, share, monkeypatch):
+    watch, workers, cost = Stopwatch(), _threads.Workers(), hand_offs * HAND_OFF
+    monkeypatch.setattr(serial, "perf_counter", lambda: watch.now)
+
+    def item(_):
+        watch.wait(python)
+        workers.run(watch, 0, chunks, cost)
+
+    found = serial.serial_share(lambda: workers.map(item, range(items), items * cost))
+    assert found == pytest.approx(share, abs=1e-12)
+
+
+def test_numba_functions_overlap_only_in_a_map(monkeypatch):
+    workers, loop = _threads.Workers(), numba.njit(lambda item: item)
+    monkeypatch.setattr(_threads, "loop", loop, raising=False)
+    monkeypatch.setattr(serial, "perf_counter", partial(next, iter(range(1000))))
+    assert serial.serial_share(lambda: [_threads.loop(item) for item in range(32)]) == 1
+    # Each reading of the clock adds a second: 32 inside the calls, and 33 around them.
+    found = serial.serial_share(lambda: workers.map(_threads.loop, range(32), 100 * HAND_OFF))
+    assert found == pytest.approx(33 / 65)
+    assert _threads.loop is loop

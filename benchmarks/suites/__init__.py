@@ -1,6 +1,6 @@
 """A suite maps names to workloads. A workload is a function of (name, source) that yields rows."""
 
-from benchmarks.suites import kernels, published, scale, search, training, wide
+from benchmarks.suites import kernels, published, scale, search, threads, training, wide
 
 SUITES = {
     "fit": training.FIT,
@@ -10,7 +10,7 @@ SUITES = {
     "qp": training.QP,
     "kernels": kernels.SUITE,
     "scale": scale.SCALE,
-    "threads": training.THREADS,
+    "threads": threads.SUITE,
     "startup": scale.STARTUP,
     "published": published.SUITE,
     "wide": wide.SUITE,

@@ -16,18 +16,20 @@ from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel, manhattan_distances, rbf_kernel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, scale
 
 from benchmarks.check import dot
 from benchmarks.data import IJCNN, Workload
-from benchmarks.measure import Contest, libsvm
+from benchmarks.measure import LONG, Contest, libsvm, race
 from benchmarks.results import OURS, Row
 from skkernel import DualSVC
 from skkernel import kernels as k
 
 SMALL_ROWS = 200
+GRADIENT_ROWS = 100, 500, 2_000
 NUMBERS = ["carat", "depth", "table", "x", "y", "z"]
 CATEGORIES = ["cut", "color", "clarity"]
 
@@ -190,13 +192,26 @@ def kernel(name, source):
     if case.builtin:
         builtin = libsvm(C=case.C, **case.builtin)
         models["LIBSVM on features"] = make_pipeline(case.features, builtin)
-    for rows, target in (SMALL_ROWS, None), (case.rows, "kernels"):
+    for rows in SMALL_ROWS, case.rows:
         X, y = case.load(source, rows)
-        contest = Contest(f"{name}, {len(y):,} rows", models, X, y)
+        contest = Contest(f"{name}, {len(y):,} rows", models, X, y, long=LONG)
         features = clone(make_pipeline(case.features)).fit_transform(X)
-        yield contest.fit_row("Fit with other kernels", target, case.function, features)
+        yield contest.fit_row("Fit with other kernels", None, case.function, features)
         batch = X[: len(y) // 2].copy()
-        yield contest.method_row("Predict half as many rows", "predict", batch, target)
+        yield contest.method_row("Predict half as many rows", "predict", batch, long=LONG)
 
 
-SUITE = dict.fromkeys(CASES, kernel)
+def gradients(name, source):
+    for rows in dict.fromkeys(map(source.limit, GRADIENT_ROWS)):
+        X, _ = _ijcnn(source, rows)
+        for label, sigma in ("one sigma", 2.0), ("a sigma for each of 12 features", SIGMAS):
+            kernels = {OURS: k.Gaussian(sigma), "RBF": RBF(sigma)}
+            calls = {who: partial(K, X, eval_gradient=True) for who, K in kernels.items()}
+            row = race("The Gaussian's gradient", f"{label}, {rows:,} rows", calls, "gradient")
+            pairs = zip(calls[OURS](), calls["RBF"](), strict=True)
+            if not all(np.allclose(*pair, rtol=0, atol=1e-10) for pair in pairs):
+                row.error = "the values differ from RBF's"
+            yield row
+
+
+SUITE = dict.fromkeys(CASES, kernel) | {"gradients": gradients}

@@ -13,7 +13,7 @@ from pathlib import Path
 from sklearn.preprocessing import normalize
 
 from benchmarks.data import generate
-from benchmarks.measure import LIBSVM, Contest, libsvm, process_memory, timed
+from benchmarks.measure import LIBSVM, LONG, Contest, libsvm, process_memory, timed
 from benchmarks.results import OURS, Row
 from skkernel import DualSVC
 
@@ -23,7 +23,7 @@ GROWTH_NOISE = 1.15  # how far a cost may exceed the smallest problem's and stil
 
 
 def _fit(rows, **params):
-    return Contest(f"{rows:,} × 20", {OURS: DualSVC(**params)}, *generate(rows, 20, 2))
+    return Contest(f"{rows:,} × 20", {OURS: DualSVC(**params)}, *generate(rows, 20, 2), long=LONG)
 
 
 def _growth(table, sizes, unit, work, params, name, source):
@@ -60,20 +60,12 @@ def million_predictions(name, source):
     yield Row("Predict a million rows", f"{len(y):,} × 20", {OURS: timing.best}, facts=facts)
 
 
-def _extreme(name, X, y, **params):
-    contest = Contest(name, {OURS: DualSVC(**params), LIBSVM: libsvm(**params)}, X, y)
-    yield contest.fit_row("Fit many classes or columns")
-    yield contest.method_row("Predict 1,000 such rows", "predict", X[:1000])
-
-
-def many_classes(name, source):
-    rows = source.limit(9_000)
-    yield from _extreme(f"{rows // 30} classes, {rows:,} rows", *generate(rows, 20, rows // 30))
-
-
 def many_columns(name, source):
     X, y = generate(source.limit(5_000), MILLION, 2, "counts")
-    yield from _extreme(f"{len(y):,} × {MILLION:,}, sparse", normalize(X), y, gamma=1)
+    X, models = normalize(X), {OURS: DualSVC(gamma=1), LIBSVM: libsvm(gamma=1)}
+    contest = Contest(f"{len(y):,} × {MILLION:,}, sparse", models, X, y, long=LONG)
+    yield contest.fit_row("Fit a million columns")
+    yield contest.method_row("Predict 1,000 such rows", "predict", X[:1000])
 
 
 PROBE = """
@@ -104,7 +96,7 @@ def startup(name, source):
         ("Extra time of the first fit ever", fits[0], 3.0),
         ("Extra time of the first fit in a later process", min(fits[1:]), 0.7),
     ):
-        yield Row("Start-up", what, {OURS: seconds}, facts={"Limit": limit, "Met": seconds < limit})
+        yield Row("Start-up", what, {OURS: seconds, "Limit": limit}, "startup")
 
 
 SCALE = {
@@ -124,7 +116,6 @@ SCALE = {
         lambda rows, vectors: rows,
         {"kernel": "linear"},
     ),
-    "classes": many_classes,
     "columns": many_columns,
     "million-predictions": million_predictions,
     "million-rows": million_rows,

@@ -1,33 +1,71 @@
-"""Single models on the named workloads: fits, predictions, probabilities, solvers and threads."""
+"""Single models on the named workloads: fits, predictions, probabilities and solvers."""
 
 from dataclasses import replace
+from functools import partial
 
 import cvxopt
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic
 from sklearn.metrics import log_loss
-from threadpoolctl import threadpool_limits
 
-from benchmarks.check import named_kernel
-from benchmarks.data import GROUPS, WORKLOADS
-from benchmarks.measure import LIBSVM, Contest, contenders, libsvm
+from benchmarks.check import named_kernel, wrong_labels
+from benchmarks.data import GROUPS, WORKLOADS, small_classes
+from benchmarks.measure import (
+    LIBSVM,
+    LONG,
+    ONEDAL,
+    ONEDAL32,
+    Contest,
+    contenders,
+    libsvm,
+    libsvm_holding,
+)
 from benchmarks.results import OURS
 from skkernel import DualSVC
 from skkernel.kernels import Gaussian, Polynomial
 
+PROBABILITIES = {"probability": True, "random_state": 0}
+
+
+def _labels_row(contest, table, X, target=None):
+    row = contest.method_row(table, "predict", X, target)
+    if wrong := wrong_labels(contest.models[OURS], X):
+        row.error = f"{wrong} labels are not those of the float64 decision values"
+    return row
+
 
 def fit(name, source):
+    """oneDAL is never stopped, for it may predict fastest even where it fits slowest."""
     workload = WORKLOADS[name]
     group = next(group for group, members in GROUPS.items() if name in members)
     X, y, X_test, _ = workload.load(source)
-    contest = Contest(name, contenders(workload.machine, **workload.params), X, y)
+    models = contenders(workload.machine, **workload.params)
+    contest = Contest(name, models, X, y, stoppable=() if group in ("small", "tiny") else [LIBSVM])
     yield contest.fit_row("Fit", group)
-    target = None if group == "small" else "batch"
-    for method in "predict", "decision_function":
-        if hasattr(contest.models[OURS], method):
-            yield contest.method_row(f"Batch {method}", method, X_test, target)
+    if LIBSVM not in contest.models:
+        contest.models[LIBSVM] = libsvm_holding(contest.models[ONEDAL], models[LIBSVM], X, y)
+    method, in_float64 = "predict", (OURS, LIBSVM, ONEDAL)
+    if workload.machine != "SVR":
+        method = "decision_function"
+        yield _labels_row(contest, "Batch predict", X_test, "labels")
+    table = "Batch decision_function and regression"
+    yield contest.method_row(table, method, X_test, "values", in_float64)
     yield contest.method_row("Predict one row", "predict", X_test[:1], "row", (OURS, LIBSVM))
+
+
+def tiny_probability(workload, name, source):
+    X, y, *_ = workload.load(source)
+    models = contenders(**workload.params, **PROBABILITIES)
+    yield Contest(name, models, X, y).fit_row("Fit", "tiny")
+
+
+def many_classes(classes, fewest, most, params, name, source):
+    X, y = small_classes(max(3, source.limit(classes * most) // most), fewest, most)
+    contest = Contest(name, contenders(**params), X, y, stoppable=(ONEDAL, ONEDAL32))
+    yield contest.fit_row("Fit", "tiny")
+    if not params:
+        yield _labels_row(contest, "Predict 500 rows among many classes", X[:500])
 
 
 # (1 + 0.1 x·z)² = 0.01 (10 + x·z)²
@@ -46,10 +84,11 @@ OBJECTS = {
 def composite(name, source):
     ours, theirs = OBJECTS[name]
     X, y, X_test, _ = replace(WORKLOADS["ijcnn"], rows=10_000).load(source)
-    contest = Contest(name, {OURS: DualSVC(kernel=ours), LIBSVM: libsvm(kernel=theirs)}, X, y)
-    target = "composite" if name == "gaussian+polynomial" else None
-    yield contest.fit_row("Fit with a kernel object, 10,000 rows of ijcnn", target, theirs)
-    yield contest.method_row("Predict with a kernel object", "predict", X_test, target)
+    contest = Contest(
+        name, {OURS: DualSVC(kernel=ours), LIBSVM: libsvm(kernel=theirs)}, X, y, long=LONG
+    )
+    yield contest.fit_row("Fit with a kernel object, 10,000 rows of ijcnn", kernel=theirs)
+    yield contest.method_row("Predict with a kernel object", "predict", X_test)
 
 
 def probability(name, source):
@@ -57,14 +96,14 @@ def probability(name, source):
     if y_test is None:
         n = len(y) * 9 // 10
         X, y, X_test, y_test = X[:n], y[:n], X[n:], y[n:]
-    params = WORKLOADS[name].params | {"probability": True, "random_state": 0}
-    contest = Contest(name, {OURS: DualSVC(**params), LIBSVM: libsvm(**params)}, X, y)
+    params = WORKLOADS[name].params | PROBABILITIES
+    contest = Contest(name, {OURS: DualSVC(**params), LIBSVM: libsvm(**params)}, X, y, long=LONG)
     losses = {
         f"{who} log-loss": log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
         for who, model in contest.models.items()
     }
     facts = {"Rows": len(y), "Held out": len(y_test)} | losses
-    yield contest.fit_row("Fit with probability=True", "probability", **facts)
+    yield contest.fit_row("Fit with probability=True", **facts)
     yield contest.method_row("Batch predict_proba", "predict_proba", X_test)
 
 
@@ -93,21 +132,22 @@ def qp(name, source):
     yield Contest(name, models, X, y).fit_row('Fit with solver="cvxopt", 1,000 rows', "qp")
 
 
-def threads(name, source):
-    workload = WORKLOADS[name]
-    X, y, *_ = workload.load(source)
-    models = {OURS: contenders(workload.machine, **workload.params)[OURS]}
-    with threadpool_limits(1):
-        one = Contest(name, models, X, y)
-    with threadpool_limits(2):
-        two = Contest(name, models, X, y)
-    two.enter("One thread", one)
-    yield two.fit_row("Fit on two threads", "threads")
-
-
-FIT = dict.fromkeys(WORKLOADS, fit)
+# How many classes, and the fewest and the most rows in each.
+CLASSES = {
+    "100-classes-of-5": (100, 5, 5),
+    "100-classes-of-30": (100, 30, 30),
+    "300-classes-of-5": (300, 5, 5),
+    "300-classes-of-5-to-30": (300, 5, 30),
+}
+FIT = {
+    **dict.fromkeys(WORKLOADS, fit),
+    **{f"{name}-proba": partial(tiny_probability, tiny) for name, tiny in GROUPS["tiny"].items()},
+    **{name: partial(many_classes, *shape, {}) for name, shape in CLASSES.items()},
+    **{
+        f"{name}-proba": partial(many_classes, *shape, PROBABILITIES)
+        for name, shape in CLASSES.items()
+    },
+}
 COMPOSITE = dict.fromkeys(OBJECTS, composite)
 PROBABILITY = dict.fromkeys(["letter", "ijcnn"], probability)
 QP = dict.fromkeys(["a9a", "codrna", "ijcnn"], qp)
-LARGE = "a9a a9a-C100 w8a codrna ijcnn skin fashion-odd-even letter fashion a9a-csr california"
-THREADS = dict.fromkeys(LARGE.split(), threads)

@@ -16,7 +16,7 @@ from benchmarks.suites.kernels import intersection, tanimoto
 from benchmarks.suites.search import search_row, searches
 from skkernel import kernels as k
 
-SMALL = 150  # where solver="auto" uses cvxopt
+SMALL = 150
 METHODS = "predict", "decision_function", "score_samples", "predict_proba"
 NEAREST = "Nearest peer"
 
@@ -49,8 +49,6 @@ def _methods(contest, X):
 
 def _estimator(machine, inputs, params, name, source):
     models = contenders(machine, **params)
-    if "probability" in params:  # oneDAL does not cross-validate, so it does another job
-        models = {who: models[who] for who in (OURS, LIBSVM)}
     for label, X, y in inputs(source):
         contest = Contest(f"{name}, {label}", models, X, y)
         yield contest.fit_row("Each estimator's fit")
@@ -134,7 +132,6 @@ SUITE = {
     "Polynomial-call": _calls(k.Polynomial(3), partial(pairwise.polynomial_kernel, gamma=1)),
     "Gaussian-call": _calls(k.Gaussian(), _rbf),
     "Gaussian-diag": _calls(k.Gaussian().diag, RBF().diag, large=50_000),
-    "Gaussian-gradient": _calls(*(partial(f, eval_gradient=True) for f in (k.Gaussian(), RBF()))),
     "Sigmoid-call": _calls(k.Sigmoid(), partial(pairwise.sigmoid_kernel, gamma=1, coef0=0)),
     "Normalized-call": _calls(k.Normalized(k.Linear()), pairwise.cosine_similarity),
     "Laplacian-call": _calls(k.Laplacian(), partial(pairwise.laplacian_kernel, gamma=1)),

@@ -1,0 +1,74 @@
+"""What a second thread gains, what more could, and whether jobs that share the cores suffer."""
+
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+import skkernel
+from benchmarks import check
+from benchmarks.data import GROUPS, WORKLOADS
+from benchmarks.measure import Contest, processes, race
+from benchmarks.results import LONG_FIT, OURS, SERIAL
+from benchmarks.serial import serial_share
+from benchmarks.suites.search import SEARCHES
+
+IN_TURN = "One after the other"
+
+
+def two_threads(name, source):
+    workload = WORKLOADS[name]
+    X, y, *_ = workload.load(source)
+    model = getattr(skkernel, f"Dual{workload.machine}")(**workload.params)
+    with threadpool_limits(1):
+        one = Contest(name, {OURS: model}, X, y)
+    with threadpool_limits(2):
+        two = Contest(name, {OURS: model}, X, y)
+    two.enter("One thread", one)
+    facts = {SERIAL: 100 * serial_share(partial(model.fit, X, y))}
+    target = "threads" if one.timings[OURS].best > LONG_FIT else None
+    yield two.fit_row("Fit on two threads", target, **facts)
+
+
+def _fit(model, X, y):
+    return clone(model).fit(X, y)
+
+
+def two_fits(data, name, source):
+    """Each fit may use every core. Both sides go through the same pool, and pay for it alike."""
+    X, y, *_ = WORKLOADS[data].load(source)
+    model = skkernel.DualSVC(**WORKLOADS[data].params)
+    fit, fitted = partial(_fit, model, X, y), []
+
+    def at_once(pool):
+        fitted[:] = [future.result() for future in (pool.submit(fit), pool.submit(fit))]
+
+    def in_turn(pool):
+        pool.submit(fit).result()
+        pool.submit(fit).result()
+
+    pools = {"threads": ThreadPoolExecutor(2), "processes": ProcessPoolExecutor(2, processes())}
+    for kind, pool in pools.items():
+        with pool:
+            at_once(pool)  # starts both workers, and loads their code
+            calls = {OURS: partial(at_once, pool), IN_TURN: partial(in_turn, pool)}
+            row = race("Two fits at once", f"{data}, in {kind}", calls, "together")
+        found = check.violations(fitted, X, y, check.named_kernel(X, **model.get_params()))
+        row.violations, row.tol = {OURS: float(max(found))}, model.tol
+        yield row
+
+
+def two_jobs(name, source):
+    X, y, *_ = SEARCHES["search-ijcnn"].load(source)
+    search = partial(GridSearchCV, skkernel.DualSVC(gamma=0.1), {"C": [1, 10, 100, 1000]}, cv=5)
+    contest = Contest("5,000 rows of ijcnn", {OURS: search(n_jobs=2), IN_TURN: search()}, X, y)
+    yield contest.fit_row("GridSearchCV(n_jobs=2), 4 candidates", "together")
+
+
+SUITE = {
+    **{name: two_threads for group in ("dense", "medium", "others") for name in GROUPS[group]},
+    **{f"two-fits-{data}": partial(two_fits, data) for data in ("ijcnn", "letter")},
+    "two-jobs": two_jobs,
+}
