@@ -138,6 +138,33 @@ def test_the_worker_that_holds_the_data_is_killed(cluster, tmp_path):
     assert spy.notes("died") == spy.notes("arrived")[:1]
 
 
+def test_a_task_that_kills_every_worker_is_an_error(cluster):
+    model = DualSVCCV(kernel="rbf", Cs=[1], cv=2, scoring=lambda *fold: os._exit(1), n_jobs=-1)
+    with cluster(), pytest.raises(distributed.KilledWorker):
+        model.fit(*clouds())
+
+
+def test_a_cluster_that_only_joblib_knows(client, cluster, tmp_path, monkeypatch):
+    def no_client():
+        raise ValueError("No global client found and no address provided")
+
+    monkeypatch.setattr("dask.distributed.get_client", no_client)
+    (X, y), spy = clouds(), Spy(tmp_path)
+    wanted = search(spy).fit(X, y)
+    with joblib.parallel_config(backend="dask", client=client):
+        assert_same_search(search(spy).fit(X, y), wanted)
+    assert spy.notes("used")
+
+
+def test_fitted_models_are_told_apart(client):
+    """Dask names a dataclass by its fields, and would take one model's result for another's."""
+    X, y = clouds()
+    models = DualSVC().fit(X, y), DualSVC().fit(X, 1 - y)
+    futures = [client.submit(DualSVC.predict, model, X) for model in models]
+    for model, future in zip(models, futures, strict=True):
+        assert_array_equal(future.result(), model.predict(X))
+
+
 def test_one_job_stays_in_this_process(cluster, tmp_path):
     (X, y), spy = clouds(90, 3), Spy(tmp_path)
     with cluster():

@@ -1,11 +1,14 @@
 """`n_jobs` on joblib's own backends."""
 
+import threading
+
 import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from skkernel import DualSVC, DualSVCCV
+from skkernel._runtime._distribute import distribute
 from tests.common import clouds
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
@@ -24,3 +27,16 @@ def test_n_jobs_does_not_change_the_result(backend):
         assert_array_equal(results["mean_test_score"], wanted[1])
         with pytest.raises(ValueError, match="not separable"):
             DualSVC(kernel="linear", C=np.inf, n_jobs=2).fit(X, y)
+
+
+def test_tasks_are_reported_while_others_still_run():
+    reported, first = [], threading.Event()
+
+    def work(batch):
+        assert 7 not in batch or first.wait(30)
+        return list(batch)
+
+    with joblib.parallel_config(backend="threading"):
+        batches = distribute(work, 8, 2, lambda task, _: (reported.append(task), first.set()))
+    assert batches == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert reported == list(range(8))
