@@ -3,9 +3,7 @@
 from skkernel._feature_map import FeatureMap
 from skkernel._mkl._svc import MultipleKernelSVC
 from skkernel._search._svc import DualSVCCV
-from skkernel._svm._one_class import DualOneClassSVM
-from skkernel._svm._svc import DualNuSVC, DualSVC
-from skkernel._svm._svr import DualNuSVR, DualSVR
+from skkernel._svm._estimators import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
 
 __all__ = [
     "DualNuSVC",

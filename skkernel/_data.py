@@ -30,13 +30,11 @@ def is_listed(X: object) -> bool:
 
 def as_numbers(X: Any) -> Data:
     """Finite float64 vectors, dense or CSR. Clean input is not copied."""
-    if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size:  # noqa: SIM102
-        # check_array alone takes as long as a whole prediction for one row.
-        if np.isfinite(X).all():
-            return X
-    return check_array(
-        unmasked(as_passed(X)), accept_sparse="csr", dtype=np.float64, input_name="X"
-    )
+    # check_array alone takes as long as a whole prediction for one row.
+    plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
+    if plain and np.isfinite(X).all():
+        return X
+    return check_array(unmasked(as_passed(X)), accept_sparse="csr", dtype=float, input_name="X")
 
 
 def as_samples(X: Any) -> Data:

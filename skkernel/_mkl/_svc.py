@@ -22,8 +22,8 @@ from skkernel._svm._arguments import (
     arguments,
 )
 from skkernel._svm._base import DualClassifier
+from skkernel._svm._estimators import soft_margin
 from skkernel._svm._fitting import Training
-from skkernel._svm._svc import soft_margin
 from skkernel.kernels import WeightedSum
 from skkernel.kernels._tree import parts
 

@@ -82,10 +82,9 @@ def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
 
 def ballot(k: int) -> Data:
     """A matrix (classes, pairs): 1 where the class is the positive one, −1 where the negative."""
-    classes = pairs(k).T.ravel()
-    signs, starts = 1.0 - 2 * (np.arange(len(classes)) % 2), np.arange(0, len(classes) + 1, 2)
-    matrix = sparse.csc_array((signs, classes, starts), shape=(k, len(starts) - 1))
-    return matrix.toarray() if k <= 32 else matrix
+    unit = np.eye(k) if k <= 32 else sparse.eye_array(k, format="csc")
+    positive, negative = pairs(k)
+    return unit[:, positive] - unit[:, negative]
 
 
 def votes(ballot: Data, wins: Array) -> Array:

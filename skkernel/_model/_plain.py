@@ -20,9 +20,8 @@ def frame_to_plain(frame: Data, labels: bool = True) -> dict[str, Any]:
     plain = {"library": table.implementation.value, "names": table.columns, "columns": columns}
     index = nw.maybe_get_index(table)
     if labels and index is not None and not np.array_equal(index, np.arange(len(index))):
-        levels = index.to_frame(
-            index=False, name=list(range(index.nlevels)) if index.nlevels > 1 else 0
-        )
+        numbers = list(range(index.nlevels)) if index.nlevels > 1 else 0
+        levels = index.to_frame(index=False, name=numbers)
         plain["index"] = frame_to_plain(levels) | {"names": list(index.names)}
     return plain
 
@@ -87,11 +86,8 @@ def _column_from_plain(library: Any, plain: Any) -> Any:
 def sparse_to_plain(matrix: Data) -> dict[str, Any]:
     """A CSR matrix as plain arrays: SciPy's pickles name its private modules."""
     arrays = [matrix.data, matrix.indices, matrix.indptr]
-    return {
-        "arrays": arrays,
-        "shape": matrix.shape,
-        "legacy": not isinstance(matrix, sparse.sparray),
-    }
+    legacy = not isinstance(matrix, sparse.sparray)
+    return {"arrays": arrays, "shape": matrix.shape, "legacy": legacy}
 
 
 def sparse_from_plain(arrays: list[Array], shape: tuple[int, int], legacy: bool) -> Data:

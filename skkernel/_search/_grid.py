@@ -20,8 +20,11 @@ MAX_FITS = 1_000_000
 
 def check_size(grids: list[dict[str, Any]], Cs: Any, folds: int) -> None:
     """Refuse a search that is too large, before anything is listed. Then check the form of Cs."""
-    kernels = sum(math.prod(map(length_hint, grid.values())) for grid in grids)
-    candidates = length_hint(Cs) * kernels
+    try:
+        kernels = sum(math.prod(map(length_hint, grid.values())) for grid in grids)
+        candidates: float = length_hint(Cs) * kernels
+    except OverflowError:  # a range too long for `len`
+        candidates = math.inf
     if candidates * folds > MAX_FITS:
         raise ValueError(
             f"This search has {candidates:,} candidates and {folds:,} folds, and the limit is"

@@ -50,18 +50,14 @@ def tabulate(
     for name in dict.fromkeys(name for candidate in params for name in candidate):
         given = {i: candidate[name] for i, candidate in enumerate(params) if name in candidate}
         numbers = all(isinstance(value, Real) for value in given.values())
-        column = np.ma.masked_all(
-            len(params), np.array([*given.values()]).dtype if numbers else object
-        )
+        dtype = np.array([*given.values()]).dtype if numbers else object
+        results[f"param_{name}"] = column = np.ma.masked_all(len(params), dtype)
         for i, value in given.items():
             column[i] = value
-        results[f"param_{name}"] = column
     results["params"] = params
 
     scores = [score for outcome in flat for score in outcome.scores.values()]
-    metrics = dict.fromkeys(
-        name for score in scores if isinstance(score, Mapping) for name in score
-    )
+    metrics = dict.fromkeys(name for each in scores if isinstance(each, Mapping) for name in each)
     for metric in metrics or ["score"]:
         for part in dict.fromkeys(part for outcome in flat for part in outcome.scores):
             found = [outcome.scores.get(part, outcome.error) for outcome in flat]

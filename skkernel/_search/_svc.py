@@ -32,7 +32,7 @@ from skkernel._svm._arguments import (
     SolverArguments,
     arguments,
 )
-from skkernel._svm._svc import DualSVC, soft_margin
+from skkernel._svm._estimators import DualSVC, soft_margin
 from skkernel.kernels import Gaussian
 
 
@@ -268,9 +268,8 @@ class DualSVCCV(ClassifierMixin, KernelArguments, SolverArguments, ClassifierArg
     def get_metadata_routing(self) -> MetadataRouter:
         """Where metadata goes: to the splitter and the scorers, and weights to the machines."""
         own, router = super().get_metadata_routing(), MetadataRouter(type(self).__name__)
-        router.add(
-            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
-        )
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        router.add(splitter=self.cv, method_mapping=splitting)
         if self.scoring is not None:
             own.score.add_request(param="sample_weight", alias=False)  # the scorers decide
             mapping = MethodMapping().add(caller="fit", callee="score")

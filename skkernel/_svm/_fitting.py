@@ -123,7 +123,8 @@ def fitted_attributes(training: Training, machines: Machines) -> dict[str, Any]:
     """What a model holds of its machines, by name."""
     data, classes, problems = training.data, training.classes, training.problems
     kept = machines.beta.nonzero()[0]
-    samples, machine = problems.samples[kept], problems.starts.searchsorted(kept, "right") - 1
+    samples, counts = problems.samples[kept], np.diff(kept.searchsorted(problems.starts))
+    machine = np.arange(len(problems)).repeat(counts)
     bound = machines.bounds[machine] * problems.factor[samples]
     entry, rows, values = data.share_out(samples, machines.beta[kept], bound)
     if classes is None:

@@ -1,6 +1,7 @@
 """A picture of a classifier on one or two features."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -11,8 +12,7 @@ from skkernel._checks import NON_NEGATIVE, Interval, check
 from skkernel._data import Array, as_numbers, as_samples, is_frame
 from skkernel._model._training import as_targets, as_weights
 from skkernel.inspection._drawing import PLAIN, axes, legend, pyplot
-from skkernel.inspection._inputs import unwrap
-from skkernel.inspection._support import duels, is_bounded, was_trained_on
+from skkernel.inspection._models import duels, is_bounded, unwrap, was_trained_on
 
 # The most decision values to hold at once.
 BATCH_VALUES = 2**22
@@ -22,6 +22,7 @@ FREE = {"marker": "o", "s": 90, "edgecolors": "black", "linewidths": 1.2}
 BOUNDED = {"marker": "s", "s": 55, "edgecolors": "0.35", "linewidths": 0.8}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BoundaryDisplay:
     """A classifier's regions, boundary, margins and support vectors.
 
@@ -64,22 +65,15 @@ class BoundaryDisplay:
     (array([1, 4]), array([2, 3]))
     """
 
-    def __init__(
-        self,
-        *,
-        grid: Sequence[Array],
-        regions: Array,
-        leads: Array,
-        classes: Array,
-        X: Array,
-        y: Array,
-        free: Array,
-        bounded: Array,
-        feature_names: Sequence[str],
-    ) -> None:
-        self.grid, self.regions, self.leads, self.classes = grid, regions, leads, classes
-        self.X, self.y, self.free, self.bounded = X, y, free, bounded
-        self.feature_names = feature_names
+    grid: Sequence[Array]
+    regions: Array
+    leads: Array
+    classes: Array
+    X: Array
+    y: Array
+    free: Array
+    bounded: Array
+    feature_names: Sequence[str]
 
     @classmethod
     def from_estimator(

@@ -1,5 +1,6 @@
 """A picture of a Gram matrix and of its spectrum."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,15 @@ from skkernel._model._input import as_input
 from skkernel._model._training import as_targets
 from skkernel._runtime._threads import Workers
 from skkernel.inspection._drawing import label_cells, legend, pyplot
-from skkernel.inspection._inputs import gram_of
+from skkernel.inspection._models import gram_of
 from skkernel.kernels._scope import is_called
-from skkernel.kernels._tree import freeze
+from skkernel.kernels._tree import check_nesting, freeze
 
 # Eigenvalues below this share of the largest are rounding errors, and are not drawn.
 NOISE = 1e-12
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GramDisplay:
     """A Gram matrix sorted by class, beside its eigenvalues. Make one with `from_kernel`.
 
@@ -48,10 +50,10 @@ class GramDisplay:
     array([12.,  8.,  8.,  8.])
     """
 
-    def __init__(
-        self, *, gram: Array, eigenvalues: Array, rows: Array, labels: Array | None = None
-    ) -> None:
-        self.gram, self.eigenvalues, self.rows, self.labels = gram, eigenvalues, rows, labels
+    gram: Array
+    eigenvalues: Array
+    rows: Array
+    labels: Array | None = None
 
     @classmethod
     def from_kernel(
@@ -87,6 +89,7 @@ class GramDisplay:
         check("max_samples", max_samples, COUNT)
         if isinstance(kernel, type) or not callable(kernel):
             check("kernel, unless it is a kernel object or a function,", kernel, ["precomputed"])
+        check_nesting(kernel)
         X = as_input(kernel, X)
         n = X.shape[0]
         y = None if y is None else as_targets(cls, y, n)

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import validate_data
 
 from skkernel._checks import warn
-from skkernel._data import Array, is_frame
+from skkernel._data import Array
 from skkernel._dual import Problem, Settings, solve
 from skkernel._gram import Gram
-from skkernel._model._input import as_input
+from skkernel._model._input import as_input, prediction_input
 from skkernel._model._training import as_targets
 from skkernel._runtime._threads import Workers
-from skkernel.inspection._inputs import gram_of, unwrap
+from skkernel.inspection._models import gram_of, unwrap
 from skkernel.kernels._scope import is_called
 
 # The largest KKT violation, relative to the squared width of the samples.
@@ -57,9 +56,7 @@ def radius_margin_bound(model: Any, X: Any, y: Any = None) -> Array:
     model, X = unwrap(model, X)
     if not hasattr(model, "margin_"):
         raise TypeError(f"model must be or hold one of skkernel's machines; got {model!r}.")
-    samples = as_input(model.kernel_, X)
-    if len(samples.shape) == 2 and hasattr(model, "n_features_in_"):
-        validate_data(model, X if is_frame(X) else samples, reset=False, skip_check_array=True)
+    samples = as_input(model.kernel_, prediction_input(model, model.kernel_, X))
     settings = Settings(tol=TOL, memory=model.cache_size * 2**20)
     with np.errstate(under="ignore"), Workers(serial=is_called(model.kernel_)) as workers:
         gram = gram_of(model.kernel_, samples, workers, settings.memory, translate=True)

@@ -1,6 +1,7 @@
 """A heat map of the scores of a search."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ WRITTEN = 10
 UNSET = "(not set)"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SearchDisplay:
     """A search's mean test scores over two parameters. Make one with `from_estimator`.
 
@@ -52,19 +54,13 @@ class SearchDisplay:
     ((2, 3), (0, 1))
     """
 
-    def __init__(
-        self,
-        *,
-        scores: Array,
-        best: tuple[int, int],
-        x_values: Sequence[Any],
-        y_values: Sequence[Any],
-        x_name: str,
-        y_name: str,
-        score_name: str = "mean test score",
-    ) -> None:
-        self.scores, self.best, self.score_name = scores, best, score_name
-        self.x_values, self.y_values, self.x_name, self.y_name = x_values, y_values, x_name, y_name
+    scores: Array
+    best: tuple[int, int]
+    x_values: Sequence[Any]
+    y_values: Sequence[Any]
+    x_name: str
+    y_name: str
+    score_name: str = "mean test score"
 
     @classmethod
     def from_estimator(
@@ -102,9 +98,7 @@ class SearchDisplay:
         if not hasattr(search, "cv_results_"):
             raise TypeError(f"search must be a DualSVCCV or a GridSearchCV; got {search!r}.")
         results, candidates = search.cv_results_, search.cv_results_["params"]
-        metrics = [
-            key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")
-        ]
+        metrics = [key.split("_", 2)[2] for key in results if key.startswith("mean_test_")]
         if metric is None:
             metric = metrics[0] if len(metrics) == 1 else search.refit
         check("metric", metric, metrics)
@@ -132,19 +126,15 @@ class SearchDisplay:
         self.figure_ = ax.figure
         self.image_ = image = ax.imshow(self.scores, cmap="viridis", origin="lower", aspect="auto")
         ax.figure.colorbar(image, ax=ax).set_label(self.score_name, **PLAIN)
-        for axis, name, values in [
-            (ax.xaxis, self.x_name, self.x_values),
-            (ax.yaxis, self.y_name, self.y_values),
-        ]:
+        sides = (ax.xaxis, self.x_name, self.x_values), (ax.yaxis, self.y_name, self.y_values)
+        for axis, name, values in sides:
             label_cells(axis, range(len(values)), _texts(values))
             axis.set_label_text(name, **PLAIN)
         if max(self.scores.shape) <= WRITTEN:
             for row, column in np.argwhere(np.isfinite(self.scores)):
                 score = self.scores[row, column]
                 colour = "black" if image.norm(score) > 0.55 else "white"
-                ax.text(
-                    column, row, f"{score:#.3g}", color=colour, size=8, ha="center", va="center"
-                )
+                ax.text(column, row, f"{score:#.3g}", c=colour, size=8, ha="center", va="center")
         row, column = self.best
         frame = pyplot().Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, clip_on=False)
         self.best_ = ax.add_patch(frame)

@@ -49,7 +49,8 @@ def reading(kernel: Any, names: Sequence[Any]) -> Reading:
     whole, by_name, labels = False, True, False
     for node in readers(kernel):
         if not isinstance(node, Columns) or node._unbound:
-            whole, labels = True, labels or any(map(is_function, _leaves(node)))
+            whole = True
+            labels |= any(is_function(part) for part in walk(node) if not parts(part))
             continue
         columns, form = list_columns(node.columns, len(names)), node._form()
         positions = [position_of(column, names) for column in columns]
@@ -57,14 +58,9 @@ def reading(kernel: Any, names: Sequence[Any]) -> Reading:
         by_name &= all(isinstance(column, str) for column in columns)
         inner = EVERYTHING
         if form == "table":
-            named = not isinstance(names, range)
-            inner = reading(
-                node.kernel, [names[p] for p in positions] if named else range(len(positions))
-            )
+            unnamed = isinstance(names, range)
+            seen = range(len(positions)) if unnamed else [names[p] for p in positions]
+            inner = reading(node.kernel, seen)
         read.update(positions if inner.read is None else (positions[p] for p in inner.read))
         labels |= inner.labels
     return Reading(None if whole else read, chosen if by_name and not whole else None, labels)
-
-
-def _leaves(kernel: Any) -> Iterator[Any]:
-    return (node for node in walk(kernel) if not parts(node))

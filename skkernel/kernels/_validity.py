@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._data import Array, Data
 from skkernel._pairwise._called import Called
-from skkernel.kernels._tree import parts, takes_vectors, walk
+from skkernel.kernels._tree import check_nesting, parts, takes_vectors, walk
 
 # Entries may be wrong by this share of the largest one without counting against the kernel.
 # It is well above the rounding of squared distances that were computed from dot products.
@@ -79,14 +79,15 @@ def check_kernel(kernel: Any, X: Data) -> KernelReport:
     """
     if not callable(kernel):
         raise ValueError(f"Expected a kernel or a function of two sets of rows; got {kernel!r}.")
+    check_nesting(kernel)
     # scikit-learn's kernels on vectors need dense input. Ours take sparse input as it is.
     leaves = (node for node in walk(kernel) if not parts(node) and not hasattr(node, "_term"))
     dense = takes_vectors(kernel) and any(leaf.requires_vector_input for leaf in leaves)
     called = Called(kernel, dense)
     samples = called.embed(X)
     K = called.matrix(samples, samples)
-    with np.errstate(over="ignore"):
-        single = not isinstance(kernel, sk.Kernel) and _looks_single(K)
+    with np.errstate(over="ignore"):  # if a function computes in float32, no entry has more digits
+        single = not isinstance(kernel, sk.Kernel) and (K.astype(np.float32) == K).all()
     noise = (SINGLE_NOISE if single else DOUBLE_NOISE) * abs(K).max()
     is_symmetric = bool(abs(K - K.T).max() <= noise)
     (lowest,), vectors = linalg.eigh(K / 2 + K.T / 2, subset_by_index=(0, 0))
@@ -94,8 +95,3 @@ def check_kernel(kernel: Any, X: Data) -> KernelReport:
     witness = vectors[:, 0] if lowest < -tolerance else None
     is_valid = is_symmetric and witness is None
     return KernelReport(is_valid, is_symmetric, float(lowest), tolerance, witness)
-
-
-def _looks_single(K: Array) -> bool:
-    """Whether the function computed in float32: then no entry has more digits than that."""
-    return bool((K.astype(np.float32) == K).all())

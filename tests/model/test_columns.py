@@ -13,6 +13,7 @@ from sklearn.compose import make_column_selector
 from sklearn.model_selection import GridSearchCV
 
 from skkernel import DualSVC, DualSVCCV, DualSVR, MultipleKernelSVC
+from skkernel.inspection import BoundaryDisplay, GramDisplay, radius_margin_bound
 from skkernel.kernels import Columns, Gaussian, Hamming, Linear, Normalized, WeightedSum
 from tests.common import MACHINES, bell, clouds, values
 
@@ -63,6 +64,28 @@ def test_frames(case, frame):
         assert_allclose(values(loaded, given), wanted)
     with pytest.raises(ValueError, match="no column 'v'"):
         model.predict(frame({"u": DATA["u"], "private": DATA["private"]}))
+
+
+@FRAMES
+@pytest.mark.parametrize("case", ["names", "function", "nested", "positions", "linear"])
+def test_inspection_needs_no_other_columns(case, frame):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    model = DualSVC(kernel=(BY_NAME | BY_POSITION)[case], tol=1e-8).fit(frame(DATA), Y)
+    plain = DualSVC(kernel=model.kernel_.kernel if case != "nested" else Gaussian(), tol=1e-8)
+    plain.fit(X[:, :2], Y)
+    given = frame({name: DATA[name] for name in "uv"})
+    wanted = radius_margin_bound(plain, X[:, :2])
+    assert_allclose(radius_margin_bound(model, given), wanted, rtol=1e-5)
+    shown, wanted = (
+        BoundaryDisplay.from_estimator(*pair, Y, grid_resolution=9)
+        for pair in [(model, given), (plain, X[:, :2])]
+    )
+    assert_allclose(shown.leads, wanted.leads, atol=1e-5)
+    assert_array_equal(shown.bounded, wanted.bounded)
+    if case in ("names", "function"):
+        gram = GramDisplay.from_kernel(model.kernel_, given).gram
+        assert_allclose(gram, plain.kernel_(X[:, :2], X[:, :2]), atol=1e-12)
+    plt.close("all")
 
 
 @pytest.mark.parametrize("container", [np.array, np.ndarray.tolist, sparse.csr_array, pd.DataFrame])

@@ -14,7 +14,8 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from skkernel import DualNuSVC, DualSVC
-from skkernel._model._probability import fit_sigmoids
+from skkernel._model._classes import ballot
+from skkernel._model._probability import couple, fit_sigmoids
 from tests.common import SOLVERS, bell, clouds
 
 CLASSIFIERS = [DualSVC, DualNuSVC]
@@ -139,3 +140,14 @@ def test_a_sigmoid_is_recovered_beside_wild_values(wild):
     f[:3] = wild
     sigmoids = fit_sigmoids(f, positive, np.ones(4000), np.array([0, 4000]))
     assert_allclose(sigmoids, [[2, 0.5]], atol=0.15)
+
+
+@pytest.mark.parametrize("k", [3, 7, 40])
+def test_coupling_minimises_the_disagreement_of_the_pairs(k):
+    random, (first, second) = np.random.default_rng(k), np.triu_indices(k, 1)
+    values, sigmoids = random.normal(size=(len(first), 4)), random.normal(size=(len(first), 2))
+    for p, f in zip(couple(ballot(k), sigmoids, values), values.T, strict=True):
+        wins = 1 / (1 + np.exp(-sigmoids[:, 0] * f - sigmoids[:, 1]))
+        residuals = (1 - wins)[:, None] * np.eye(k)[first] - wins[:, None] * np.eye(k)[second]
+        best = np.linalg.solve(residuals.T @ residuals, np.ones(k))
+        assert_allclose(p, best / best.sum(), rtol=1e-9)
