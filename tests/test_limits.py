@@ -7,7 +7,7 @@ import pytest
 
 SCRIPT = """
 import functools, resource
-import numpy as np, pytest
+import matplotlib.pyplot, numpy as np, pytest, threadpoolctl
 from sklearn.gaussian_process.kernels import Exponentiation
 from skkernel import *
 from skkernel.inspection import GramDisplay
@@ -15,6 +15,7 @@ from skkernel.kernels import *
 
 X, many = np.random.default_rng(0).normal(size=(100_000, 2)), np.arange(100_000)
 deep = functools.reduce(Exponentiation, [1] * 5000, Gaussian())
+threadpoolctl.threadpool_limits(1)  # each thread reserves address space
 with open("/proc/self/statm") as file:
     cap = int(file.read().split()[0]) * resource.getpagesize() + 2**28
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
