@@ -27,7 +27,8 @@ def encode(y: Array, weight: Array, class_weight: Any) -> tuple[Classes, Array, 
     """The classes, each sample's position among them, and its weight: 0 if its class has none."""
     if y.dtype.kind not in "biu":
         check_classification_targets(y)
-    labels, codes = np.unique(y, return_inverse=True)
+    labels = np.unique(y)
+    codes = labels.searchsorted(y)
     totals = np.bincount(codes, weight)
     if (count := np.count_nonzero(totals)) > MAX_CLASSES:
         raise ValueError(
@@ -36,14 +37,14 @@ def encode(y: Array, weight: Array, class_weight: Any) -> tuple[Classes, Array, 
         )
     factors = _factors(class_weight, labels)
     kept = totals * factors > 0
-    if kept.sum() < 2:
+    if (count := np.count_nonzero(kept)) < 2:
         raise ValueError(
             "The number of classes has to be greater than one; got"
-            f" {kept.sum()} class with a weight above zero."
+            f" {count} class with a weight above zero."
         )
-    balanced = totals.sum() / (kept.sum() * totals[kept])
-    classes = Classes(labels[kept], balanced if isinstance(class_weight, str) else factors[kept])
-    return classes, (kept.cumsum() - 1)[codes], weight * kept[codes]
+    balanced = isinstance(class_weight, str)
+    factors = totals.sum() / (count * totals[kept]) if balanced else factors[kept]
+    return Classes(labels[kept], factors), (kept.cumsum() - 1)[codes], weight * kept[codes]
 
 
 def _factors(given: Any, classes: Array) -> Array:
