@@ -27,8 +27,7 @@ def encode(y: Array, weight: Array, class_weight: Any) -> tuple[Classes, Array, 
     """The classes, each sample's position among them, and its weight: 0 if its class has none."""
     if y.dtype.kind not in "biu":
         check_classification_targets(y)
-    labels = np.unique(y)
-    codes = labels.searchsorted(y)
+    labels, codes = np.unique(y, return_inverse=True)
     totals = np.bincount(codes, weight)
     if (count := np.count_nonzero(totals)) > MAX_CLASSES:
         raise ValueError(
