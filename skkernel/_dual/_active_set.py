@@ -8,7 +8,7 @@ from skkernel._data import Array
 from skkernel._dual._certificate import certificate, decision_span, widened
 from skkernel._dual._margin import require_margin
 from skkernel._dual._newton import newton
-from skkernel._dual._point import Point
+from skkernel._dual._point import Point, Side
 from skkernel._dual._problem import Problem, Settings, Solution
 from skkernel._gram import Gram
 
@@ -26,7 +26,7 @@ def finish(
     best = plain = certificate(problem, point)
     # Few more variables than the rank are free at the optimum, unless it is degenerate.
     most = int(max(256, min(MOST_FREE, 2 * gram.rank, math.sqrt(settings.memory / 64))))
-    idle = 0
+    idle, stalled = 0, False
     for done in range(0 if stopped else ROUNDS):
         gram.workers.check()
         violation = plain.violation * plain.unit if plain.unit else point.violations().largest
@@ -36,7 +36,14 @@ def finish(
         exact = done and violation <= EXACT * decision_span(gram, problem, plain)
         if (exact and best.converged(settings)) or not violation or idle > 3:
             break
-        index, beta = _active(point, plain.offsets, most, NEWCOMERS if done else 0), beta.copy()
+        free, sides = point.candidates(plain.offsets, 0.0, with_free=stalled)
+        if stalled:  # rounding can spoil a step on many variables, but not one on the worst pair
+            index = np.concatenate([side.most_urgent(1) for side in sides])
+        else:
+            excess = abs(point.neg_gradient[free] - plain.offsets[point.group[free]])
+            newcomers = [side.most_urgent(NEWCOMERS) for side in sides if done]
+            index = np.concatenate([Side(free, excess).most_urgent(most), *newcomers])
+        beta = beta.copy()  # the last solution keeps its own
         if len(index) > 1:
             beta[index], _ = newton(gram.block(index), point[index], len(index), gram.workers)
         point = Point.at(gram, problem, beta)
@@ -45,13 +52,6 @@ def finish(
         if solution.shortfall(settings) <= max(best.shortfall(settings), not done):
             best = solution
         gained = plain.objective - previous.objective > 1e-14 * abs(plain.objective)
-        idle += not (gained or settings.tol < plain.violation < 0.9 * previous.violation)
+        progress = gained or settings.tol < plain.violation < 0.9 * previous.violation
+        idle, stalled = idle + (not progress), bool(done) and not (progress or stalled)
     return best
-
-
-def _active(point: Point, offsets: Array, most: int, newcomers: int) -> Array:
-    """Up to `most` free variables, those farthest from optimal, and the worst of the others."""
-    free, sides = point.candidates(offsets, 0.0)
-    if len(free) > most:
-        free = free[np.argsort(-abs(point.neg_gradient[free] - offsets[point.group[free]]))[:most]]
-    return np.concatenate([free, *(side.most_urgent(newcomers) for side in sides if newcomers)])

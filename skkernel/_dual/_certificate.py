@@ -68,11 +68,14 @@ def widened(problem: Problem, solution: Solution, settings: Settings) -> Solutio
 
 
 def snapped(gram: Gram, problem: Problem, solution: Solution, settings: Settings) -> Solution:
-    """Put on its bound what only the rounding of Σ β keeps off it, lest it set the offset."""
-    beta = solution.beta
+    """If only the rounding of Σ β keeps a group's last free variables off their bounds, put them
+    there. Otherwise they would set the offset, at one end of the interval that is open to it.
+    """
+    beta, group = solution.beta, problem.group
     room = np.minimum(beta - problem.lower, problem.upper - beta)
-    index = ((room > 0) & (room < 1e-13 * abs(beta).sum())).nonzero()[0]
-    if not len(index):
+    free = room.nonzero()[0]
+    inside = np.bincount(group[free], room[free] > 1e-13 * abs(beta).sum(), len(problem.totals))
+    if not len(index := free[inside[group[free]] == 0]):
         return solution
     point = Point.of(problem, beta.copy(), solution.neg_gradient.copy())
     nearest = np.where(beta - problem.lower == room, problem.lower, problem.upper)

@@ -98,8 +98,6 @@ class _Attempt:
             return tol * unit
 
         reached = solver.run(point, tolerance) and tol > 1e-12 * self.settings.tol
-        if solver.effort.steps > 10 * len(self.gram) and len(point.free()):  # the sums drift
-            point.beta = make_feasible(problem, point.beta)
         solution = certificate(problem, point)
         # With a tiny C, decision values may span less than tol, and any ranking of the samples
         # would pass. So the violation is also brought under tol relative to twice that span.
@@ -110,6 +108,8 @@ class _Attempt:
             tighter = tol * max(span, problem.unit / 1000)
             solver.run(point, lambda _: tighter)
             solution = certificate(problem, point)
+        if solver.effort.steps > 4 * len(self.gram) and len(point.free()):  # the sums drift
+            point.beta[:] = make_feasible(problem, point.beta)
         return solution, reached
 
     def _recompute(self, solution: Solution) -> bool:

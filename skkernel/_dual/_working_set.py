@@ -188,7 +188,8 @@ class WorkingSet:
 
 
 def rounding_error(gram: Gram, point: Point, epsilon: float) -> float:
-    """The error of Kβ in the worst free row, or a typical one, given |Kᵢⱼ| ≤ √(Kᵢᵢ Kⱼⱼ)."""
-    squares = abs(gram.diagonal)
-    worst = squares[point.free()].max(initial=gram.sizes[0])
-    return epsilon * math.sqrt(worst * (point.beta**2 @ squares))
+    """The error of Kβ in the free row of largest norm, from the size of its terms."""
+    free = point.free()
+    rows = free if len(free) else np.arange(len(gram))
+    row = gram.dot(rows[[abs(gram.diagonal[rows]).argmax()]], np.ones(1))
+    return epsilon * float(np.linalg.norm(row * point.beta))
