@@ -18,7 +18,7 @@ class Certificate:
 
 
 def certificate(products, beta, bound, targets, epsilon=0.0, intercept=0.0):
-    """For min ½ βᵀKβ − targets·β + ε‖β‖₁ with `bound` = (lower, upper) and a fixed sum, given Kβ."""
+    """For min ½ βᵀKβ − targets·β + ε‖β‖₁ with `bound` = (lower, upper) and a fixed sum."""
     lower, upper = bound
     assert (lower <= beta).all()
     assert (beta <= upper).all()

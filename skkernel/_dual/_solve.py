@@ -54,7 +54,8 @@ def solve(
         )
         solution = widened(problem, solution, settings)
     solution = snapped(gram, problem, solution, settings)
-    _admit_rounding(gram, problem, solution, settings.tol)
+    # Where rounding exceeds tol, a smaller violation is luck: report the rounding.
+    solution.violation = max(solution.violation, _rounding(gram, problem, solution, settings.tol))
 
     # A hard margin, or one that the offsets define, is only there if the solver finds it.
     allowed = 1 if problem.unit is None else 1e-3 if hard else math.inf
@@ -70,14 +71,16 @@ def _auto(
     """SMO may be slow for as long as a QP takes, so a wrong choice at most doubles the time."""
     n, solutions = len(gram), []
 
-    def converges(solution: Solution) -> bool:
+    def ends(solution: Solution) -> bool:
         nonlocal start
         solutions.append(solution)
         start = max(solutions, key=lambda option: option.objective).beta
-        return solution.converged(settings)
+        # No other solver can help one that has reached float64's rounding.
+        rounding = 10 * _rounding(gram, problem, solution, settings.tol / 10)
+        return settings.tol < solution.violation < min(1, rounding) or solution.converged(settings)
 
     def smo(budget: float) -> bool:
-        return converges(solve_smo(gram, problem, settings, start, working, budget))
+        return ends(solve_smo(gram, problem, settings, start, working, budget))
 
     cost = _qp_cost(n, gram.rank if LowRank.suits(gram) else None, settings)
     rank = int(min(MAX_RANK, n / 8, settings.memory / 64 / n))
@@ -92,7 +95,7 @@ def _auto(
         if smo(cost / 2 if LowRank.suits(gram) else cost) or math.isinf(cost):
             return solutions[-1]
     with suppress(IndefiniteError):
-        if converges(solve_qp(gram, problem, settings, _beta(start))):
+        if ends(solve_qp(gram, problem, settings, _beta(start))):
             return solutions[-1]
     smo(math.inf)
     return min(solutions, key=lambda option: option.shortfall(settings))
@@ -133,10 +136,10 @@ def _representable(gram: Gram, problem: Problem) -> Problem:
     )
 
 
-def _admit_rounding(gram: Gram, problem: Problem, solution: Solution, tol: float) -> None:
-    """Where the gradient's rounding error exceeds tol, a smaller violation is luck: report that."""
+def _rounding(gram: Gram, problem: Problem, solution: Solution, tol: float) -> float:
+    """The violation that float64's rounding can cause, or 0 if that is plainly within tol."""
     beta = solution.beta
-    if 2 * EPSILON * gram.sizes[1] * math.sqrt(beta @ beta) > tol * solution.unit > 0:
-        point = Point.of(problem, beta, solution.neg_gradient)
-        noise = rounding_error(gram, point, 2 * EPSILON) if len(point.free()) else 0
-        solution.violation = max(solution.violation, noise / solution.unit)
+    if not 2 * EPSILON * gram.sizes[1] * math.sqrt(beta @ beta) > tol * solution.unit > 0:
+        return 0.0
+    point = Point.of(problem, beta, solution.neg_gradient)
+    return rounding_error(gram, point, 2 * EPSILON) / solution.unit if len(point.free()) else 0.0

@@ -26,9 +26,9 @@ FEW, MANY = 192, 1600
 SPREAD = 0.7
 # A part is worth taking out up to this share of the whole, or the second if SMO is slow.
 SHARE, SHARE_IF_SLOW = 0.4, 0.7
-# A part is solved to a share of the whole's violation: the second if new rows are costly, and the
-# third if it holds all that violates, and so may be the last.
-ROUGHLY, CLOSELY, FINALLY = 0.1, 0.01, 0.001
+# A part is solved to this share of the whole's violation, or to the second if new rows are costly
+# or it holds all that violates.
+ROUGHLY, CLOSELY = 0.1, 0.01
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
 PATIENCE = 20
 
@@ -131,7 +131,7 @@ class WorkingSet:
                     chosen[side.spread(spread, self.effort.steps)] = True
             # The free ones come first, since a cache holds their rows.
             index = np.concatenate([free, chosen.nonzero()[0]])
-            return index, share if stored or near > fresh else FINALLY
+            return index, share if stored or near > fresh else CLOSELY
         if stored or n <= storable:
             return np.arange(n), share
 

@@ -121,6 +121,39 @@ def test_a_tiny_c_still_ranks_the_samples():
     assert_allclose(quick.decision_function(X), wanted, atol=0.02 * np.ptp(wanted))
 
 
+def noisy(n, width, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, width))
+    return X, (X[:, 0] > np.cos(3 * X[:, 1])) ^ (random.random(n) < 0.2)
+
+
+def test_a_stored_part_grows_to_hold_thousands_of_free_variables():
+    X, y = noisy(6000, 12)
+    model = DualSVC(C=30, gamma=0.4, solver="smo").fit(X, y)
+    assert np.sum((model.alpha_ > 0) & (model.alpha_ < 30)) > 4096
+    assert_certified(model, gaussian(X, 0.4), y)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 4])
+def test_nu_finds_the_thin_margin_that_heavy_tails_leave(seed):
+    random = np.random.default_rng(seed)
+    Z = random.normal(size=(1500, 7))
+    y = Z[:, 0] + Z[:, 1] ** 2 + 0.5 * random.normal(size=1500) > 1
+    X = Z * random.pareto(1.0, Z.shape)
+    model = DualNuSVC(nu=0.6).fit(X, y)
+    margins = (2 * y - 1) * model.decision_function(X)
+    assert np.mean(margins < 0.99) <= 0.6 <= np.mean(margins < 1.01)
+    assert model.alpha_.max() > 1e5
+
+
+@pytest.mark.parametrize("solver", ["smo", "cvxopt"])
+@pytest.mark.parametrize("epsilon", [0, 0.05])
+def test_regression_without_a_bound_puts_every_target_in_the_tube(solver, epsilon):
+    X, y = noisy(150, 3)
+    model = DualSVR(C=np.inf, gamma=2, epsilon=epsilon, solver=solver).fit(X, 1.0 * y)
+    assert abs(model.predict(X) - y).max() == pytest.approx(epsilon, abs=1e-3)
+
+
 @pytest.mark.parametrize("n", [5, 1300])
 def test_cholesky_factors_by_panels_too(n):
     F = np.random.default_rng(0).normal(size=(n, n // 2))

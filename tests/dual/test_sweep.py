@@ -17,8 +17,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
 from skkernel._dual import Problem, Settings, UnboundedError, solve
-from skkernel._runtime._threads import Workers
 from skkernel._model._kernel import gram_of, origin_of
+from skkernel._runtime._threads import Workers
 from skkernel.kernels import Gaussian, Laplacian, Linear, Polynomial, Sigmoid
 from tests.truth import certificate, pair_coefficients
 
