@@ -59,7 +59,9 @@ class WorkingSet:
 
     def __init__(self, gram: Gram, settings: Settings, effort: Effort) -> None:
         self.gram, self.settings, self.effort = gram, settings, effort
-        self.room = max(256, math.isqrt(int(settings.memory / 4 / gram.dtype.itemsize)))
+        # A cache of rows takes half of the memory. A part leaves as much again for parts of itself.
+        memory = settings.memory / (4 if gram.first_cost else 2)
+        self.room = max(256, math.isqrt(int(memory / gram.dtype.itemsize)))
         self.last_part = np.empty(0, int)
         self.stalled = False  # whether a run of SMO on all of this matrix has failed to converge
         self.epsilon = float(np.finfo(gram.dtype).eps)
@@ -119,6 +121,8 @@ class WorkingSet:
             fresh = max(FEW, min(n // 40, MANY), count // 4)
         else:
             fresh = max(FEW, min(max(n // 10, count), MANY), n // 20)
+        if slow and count + FEW <= storable:
+            fresh = min(fresh, storable - count)
 
         size = count + min(fresh, near)
         shrink = self.settings.shrinking or (not stored and size <= storable)
