@@ -50,7 +50,9 @@ class _Clocks:
         return clocked
 
     def around_run(self, run):
-        return self.around(run, lambda workers, _, __, chunks, cost: _ways(workers, chunks, cost))
+        return self.around(
+            run, lambda workers, _, __, chunks, cost, *more: _ways(workers, chunks, cost)
+        )
 
     def around_map(self, map_):
         def clocked(workers, function, items, cost, *, jobs=None):

@@ -21,7 +21,9 @@ def require_margin(gram: Gram, point: Point, work: float = 0.0) -> None:
     beta, n, typical = point.beta, len(gram), gram.sizes[0] or gram.sizes[1]
     limit, squared_norm = UNRESOLVED, -(beta @ point.neg_gradient)
     if work > SEARCH * PASS * max(n, SEARCH_ROWS) ** 2 and typical:
-        gap = point.passes.sums(*point.arrays, point.violations().offsets, beta)[0]
+        gap = point.passes.sums(
+            *point.arrays, point.violations().offsets, beta, groups=point.groups
+        )[0]
         if not gap < squared_norm:  # or else w separates the groups already
             # A kernel that is nearly constant on typical samples, as heavy tails make a Gaussian,
             # has its useful margins in powers of their small distance.

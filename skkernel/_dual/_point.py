@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,13 @@ from skkernel._data import Array
 from skkernel._dual import _passes
 from skkernel._dual._problem import Problem
 from skkernel._gram import Gram
+from skkernel._runtime._native import Native
 
-# Up to this many variables, interpreting the passes is as quick as NumPy, and needs no numba.
-INTERPRETED = 100
+# Up to this many variables, the passes are left to NumPy, and nothing is compiled for them.
+INTERPRETED = 1000
+COMPILED = SimpleNamespace(
+    **{name: Native(getattr(_passes, name)) for name in ("extremes", "candidates", "sums")}
+)
 
 
 class Violations(NamedTuple):
@@ -57,15 +62,19 @@ class Point:
     """The module `_passes`, or its compiled twin."""
 
     @classmethod
-    def of(cls, problem: Problem, beta: Array, neg_gradient: Array, passes: Any = None) -> "Point":
-        if passes is None and len(beta) > INTERPRETED:
-            from skkernel._dual import _loops as passes
+    def of(cls, problem: Problem, beta: Array, neg_gradient: Array) -> "Point":
         box = problem.lower, problem.upper, problem.group
-        return cls(neg_gradient, beta, *box, len(problem.totals), passes or _passes)
+        return cls(
+            neg_gradient,
+            beta,
+            *box,
+            len(problem.totals),
+            COMPILED if len(beta) > INTERPRETED else _passes,
+        )
 
     @classmethod
-    def at(cls, gram: Gram, problem: Problem, beta: Array, passes: Any = None) -> "Point":
-        return cls.of(problem, beta, -problem.p - gram.times(beta), passes)
+    def at(cls, gram: Gram, problem: Problem, beta: Array) -> "Point":
+        return cls.of(problem, beta, -problem.p - gram.times(beta))
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array, Array]:
@@ -90,7 +99,7 @@ class Point:
     def violations(self) -> Violations:
         largest, offsets, middles, count = 0.0, np.empty(self.groups), np.empty(self.groups), 0
         for g in range(self.groups):
-            top, bottom, free, total = self.passes.extremes(*self.arrays, g)
+            top, bottom, free, total = self.passes.extremes(*self.arrays, member=g)
             ends = [end for end in (top, bottom) if math.isfinite(end)]
             middles[g] = sum(ends) / max(1, len(ends))
             offsets[g] = total / free if free else middles[g]
@@ -101,8 +110,15 @@ class Point:
         self, offsets: Array, margin: float, with_free: bool = False
     ) -> tuple[Array, list[Side]]:
         """The free variables, and on each side the others that are within `margin` of violating."""
-        index, urgency = np.empty((3, len(self.beta)), int), np.empty((2, len(self.beta)))
-        *ends, free = self.passes.candidates(
-            *self.arrays, offsets, margin, with_free, index, urgency
-        )
-        return index[2, :free], [Side(index[k, :n], urgency[k, :n]) for k, n in enumerate(ends)]
+        masks = self.passes.candidates(*self.arrays, offsets, float(margin), groups=self.groups)
+        free, *sides = (mask.nonzero()[0] for mask in masks)
+        found = []
+        for variables, sign in zip(sides, (1, -1), strict=True):
+            variables = np.concatenate([variables, free]) if with_free else variables
+            excess = (
+                self.neg_gradient[variables]
+                - offsets[self.group[variables] if self.groups > 1 else 0]
+            )
+            near = sign * excess > -margin if with_free else slice(None)
+            found.append(Side(variables[near], sign * excess[near]))
+        return free, found

@@ -51,13 +51,11 @@ class _Attempt:
     def __init__(
         self, gram: Gram, problem: Problem, solver: WorkingSet, start: Array | Solution
     ) -> None:
-        from skkernel._dual import _loops
-
         self.gram, self.problem, self.solver, self.settings = gram, problem, solver, solver.settings
         if isinstance(start, Solution):
-            self.point = Point.of(problem, start.beta.copy(), start.neg_gradient.copy(), _loops)
+            self.point = Point.of(problem, start.beta.copy(), start.neg_gradient.copy())
         else:
-            self.point = Point.at(solver.gram, problem, start.copy(), _loops)
+            self.point = Point.at(solver.gram, problem, start.copy())
         self.first_size = float(np.linalg.norm(self.point.beta))
         if self.first_size and not any(problem.totals):
             _stretch(solver.gram, problem, self.point)

@@ -155,13 +155,15 @@ class WorkingSet:
 
     def _smo(self, point: Point, tol: float) -> bool:
         """One run of the compiled loop, after which to look again. Returns whether β moved."""
-        from skkernel._dual._loops import smo
+        from skkernel._dual._pair_steps import run_smo
 
         n, effort = len(self.gram), self.effort
         step = SMO_STEP * (n + 150) * self.gram.dtype.itemsize / 4
         # Long runs let momentum build up, but Ctrl-C waits for them.
         limit = min(max(1000, 10 * n), 5 * UNINTERRUPTED // step, effort.max_steps - effort.steps)
-        steps = smo(self.gram.matrix, *point.arrays, point.groups, 0.98 * tol, int(limit))
+        (steps,) = run_smo(
+            self.gram.matrix, *point.arrays, 0.98 * tol, int(limit), groups=point.groups
+        )
         effort.steps, effort.work = effort.steps + steps, effort.work + steps * step
         if steps == limit:
             self.stalled = True

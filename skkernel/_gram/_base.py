@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from skkernel._data import Array
 from skkernel._pairwise._tiles import Tiles
 from skkernel._runtime._costs import MIRROR
 from skkernel._runtime._threads import Workers
+
+
+class Loop(NamedTuple):
+    launch: Any
+    """The fused loop."""
+    index: Any = None
+    """Its number for each sample, if they differ."""
 
 
 class Gram(ABC):
@@ -75,6 +82,14 @@ class Gram(ABC):
         """The Gram matrix of some of the samples."""
         return View(self, index)
 
+    def entries(self) -> "Gram":
+        """The same matrix, in a form that is good for computing single entries."""
+        return self
+
+    def loop(self, planes: int) -> "Loop | None":
+        """How compiled code can store entries (0) or sum rows (1), if it can."""
+        return None
+
     def single(self) -> "Gram":
         """The same matrix in float32, if that is quicker and can hold it."""
         return self
@@ -100,6 +115,14 @@ class View(Gram):
     def between(self, rows: Array, columns: Any, out: Any = None, places: Any = None) -> Array:
         columns = self.index if columns is None else self.index[columns]
         return self.source.between(self.index[rows], columns, out, places)
+
+    def entries(self) -> Gram:
+        return type(self)(self.source.entries(), self.index)
+
+    def loop(self, planes: int) -> "Loop | None":
+        if not (loop := self.source.loop(planes)):
+            return None
+        return loop._replace(index=self.index if loop.index is None else loop.index[self.index])
 
     def single(self) -> Gram:
         return type(self)(self.source.single(), self.index)

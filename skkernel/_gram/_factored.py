@@ -61,6 +61,7 @@ def feature_weights(kernel: Any, support: Data, coef: Data, origin: Data | None)
     W = accurate_product(coef, compact(F, columns := used_columns(F)))
     if columns is None:
         return W
+    W = sparse.csr_array(W)
     return sparse.csr_array((W.data, columns[W.indices], W.indptr), (W.shape[0], F.shape[1]))
 
 
@@ -82,15 +83,17 @@ class Factored(Gram):
     def _diagonal(self) -> Array:
         return squared_norms(self.F)
 
+    def entries(self) -> Gram:
+        return self._tiled
+
     @cached_property
-    def tiled(self) -> Gram:
-        """The same matrix, entry by entry."""
+    def _tiled(self) -> Gram:
         return Tiled(formula_of(Linear(), self.F), self.workers)
 
     def block(self, index: Array, out: Array | None = None) -> Array:
         if self.factor is not None and len(index) <= DENSE_WIDTH and out is None:
             return (F := self.F[index]) @ F.T.copy()
-        return self.tiled.block(index, out)
+        return self._tiled.block(index, out)
 
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         careful = self.rounding * abs(coef).sum() * self.sizes[1] > SCORE_ERROR

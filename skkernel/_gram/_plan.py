@@ -64,7 +64,7 @@ def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gra
         return gram
     if isinstance(gram, Repeated):
         return Repeated(working_form(gram.source, memory, exact, solves), gram.index)
-    entries = gram.tiled if isinstance(gram, Factored) else gram
+    entries = gram.entries()
     if not exact and n * n * entries.cost > CHECK:
         entries = entries.single()
     capacity = int(min(n, memory // (n * entries.dtype.itemsize)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array, Data
-from skkernel._gram._base import Gram
+from skkernel._gram._base import Gram, Loop
 from skkernel._pairwise._formula import Formula, Samples
 from skkernel._pairwise._tiles import Coefficients, Tiles, spans
 from skkernel._runtime._costs import READ
@@ -25,6 +25,9 @@ class OnTiles(Gram):
     def dot(self, columns: Array, coef: Data, rows: Array | None = None) -> Array:
         sums = self.tiles.sums(self.workers, Coefficients(coef), columns, rows)
         return sums[0] if coef.ndim == 1 else sums
+
+    def loop(self, planes: int) -> Loop | None:
+        return (launch := self.tiles.launch(planes)) and Loop(launch)
 
 
 class Tiled(OnTiles):

@@ -1,15 +1,17 @@
 """Solving all the machines of a model: its pairs of classes, their folds, and a path of C."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual import Settings, Solution, UnboundedError, solve
-from skkernel._dual._machines import Dual, Formulation, Machine
+from skkernel._dual._batch import ROWS_READ, Batch, solve_small
+from skkernel._dual._machines import Dual, Formulation, Machine, c_svc
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._gram import Gram, store, working_form
 from skkernel._model._probability import FOLD_TOL, FOLDS
@@ -18,8 +20,6 @@ from skkernel._runtime._progress import Report, silent
 
 # This many problems can always run side by side, each with its share of the cache.
 SIDE_BY_SIDE = 4
-# About how many rows of its Gram matrix a solver reads: all of a small one, part of a large one.
-ROWS_READ = 512
 # How often to solve again, more tightly, for a machine whose gap is wider than its problem's.
 RETRIES = 3
 
@@ -37,10 +37,17 @@ class Subproblems:
     """For each sample, as are the next two."""
     factor: Array
     folds: Array | None = None
-    """The folds for calibration."""
+    """For calibration, the weights of the samples in each fold. They are 0 where it leaves out."""
 
     def __len__(self) -> int:
         return len(self.starts) - 1
+
+    def variables(self, machines: range) -> slice:
+        return slice(self.starts[machines.start], self.starts[machines.stop])
+
+    def __getitem__(self, machines: range) -> "Subproblems":
+        span, starts = self.variables(machines), self.starts[machines.start : machines.stop + 1]
+        return replace(self, samples=self.samples[span], starts=starts - starts[0], y=self.y[span])
 
 
 @dataclass
@@ -61,16 +68,15 @@ class Machines:
     solvers: Array
 
     @classmethod
-    def empty(cls, variables: int, count: int, folds: bool) -> "Machines":
-        by_machine = (*np.empty((7, count)), np.empty(count, int), np.empty(count, object))
-        return cls(np.empty(variables), np.empty(variables * folds), *by_machine)
-
-    @classmethod
     def join(cls, parts: Sequence["Machines"]) -> "Machines":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
-    def put(self, m: int, span: slice, machine: Machine, settings: Settings) -> None:
+    def put(
+        self, m: int, span: slice, machine: Machine, held_out: Array | None, settings: Settings
+    ) -> None:
         solution = machine.solution
+        if held_out is not None:
+            self.held_out[span] = held_out
         self.beta[span], self.offsets[m] = machine.beta, machine.offset
         self.bounds[m], self.shortfalls[m] = machine.bound, solution.shortfall(settings)
         self.objectives[m], self.squared_norms[m] = solution.objective, solution.squared_norm
@@ -92,52 +98,163 @@ def solve_machines(
     The path differs only in its bounds, which grow. `guess` is a β for each variable.
     `numbers` restricts the work to some machines, and does not change them.
     """
-    numbers = range(len(problems)) if numbers is None else numbers
-    sizes, starts = np.diff(problems.starts), problems.starts - problems.starts[numbers.start]
-    reads = sizes @ np.minimum(sizes, ROWS_READ) / len(gram) ** 2
-    shared = store(gram, settings.memory / 2, reads) if len(sizes) > 1 else gram
-    spare = settings.memory - (shared.nbytes - gram.nbytes)
-    memory, jobs, cost = share_cache(len(sizes), int(sizes.max()), shared.cost, spare, settings)
-    calibrate = problems.folds is not None
-    solves = len(path) * (1 + FOLDS * calibrate)
-    results = [Machines.empty(starts[numbers.stop], len(numbers), calibrate) for _ in path]
-    errors: dict[int, Exception] = {}
+    sizes, whole = np.diff(problems.starts), gram
+    if len(sizes) > 1:
+        gram = store(
+            gram, settings.memory / 2, sizes @ np.minimum(sizes, ROWS_READ) / len(gram) ** 2
+        )
+    settings = replace(settings, memory=settings.memory - (gram.nbytes - whole.nbytes))
+    if numbers is not None and len(numbers) < len(sizes):
+        problems, guess = (
+            problems[numbers],
+            None if guess is None else guess[problems.variables(numbers)],
+        )
+    first, errors = numbers.start if numbers else 0, dict[int, Exception]()
 
-    def solve_path(m: int) -> None:
-        given, span = slice(*problems.starts[m : m + 2]), slice(*starts[m : m + 2])
-        samples, y = problems.samples[given], problems.y[given]
-        weight, factor = problems.weight[samples], problems.factor[samples]
-        own = replace(settings, memory=memory, report=partial(report, m))
-        start: Array | Solution | None = None if guess is None else guess[given]
-        part, working, machine = shared if len(sizes) == 1 else shared.subset(samples), None, None
-        for step, formulation in enumerate(path):
-            if step in errors:
-                continue
+    def report_done(done: Array) -> None:
+        for m in done.nonzero()[0].tolist() if report is not silent else ():
+            report(first + m, 0)
+
+    results, solved = _solve_small(gram, problems, path, settings, guess, len(sizes), report_done)
+    report_done(solved == len(path))
+    memory, jobs, cost = share_cache(
+        len(sizes), int(sizes.max()), gram.cost, settings.memory, settings
+    )
+
+    def solve_rest(m: int) -> None:
+        span, own = (
+            problems.variables(range(m, m + 1)),
+            replace(settings, memory=memory, report=partial(report, first + m)),
+        )
+        start: Any = results[solved[m]].beta[span]
+        start = start.copy() if not np.isnan(start[0]) else None if guess is None else guess[span]
+        solver = _Path(
+            gram if len(sizes) == 1 else gram.subset(problems.samples[span]),
+            problems,
+            span,
+            own,
+            start,
+            len(path),
+        )
+        for step in range(solved[m], len(path)):
             try:
-                dual = formulation(part, y, weight, factor)
-                if working is None and solves > 1 and settings.solver != "cvxopt":
-                    working = working_form(dual.gram, memory / 2, settings.tol < 1e-5, solves)
-                # Once no multiplier reaches its bound, a wider one changes nothing.
-                if not machine or (abs(machine.beta) >= machine.bound * factor * weight).any():
-                    machine = solve_machine(dual, own, start, working)
-                    start = machine.solution
-                results[step].put(m - numbers.start, span, machine, settings)
-                if problems.folds is not None:
-                    results[step].held_out[span] = values = machine.values
-                    quick = replace(own, tol=max(own.tol, FOLD_TOL), skip_certificate=True)
-                    quick.report = partial(silent, m)
-                    for out, kept in _leave_out(problems.folds[samples], y, weight):
-                        dual = formulation(part, y, kept, factor)
-                        values = solve_machine(dual, quick, start, working).values
-                        results[step].held_out[span][out] = values[out]  # type: ignore[index]
+                if step not in errors:
+                    results[step].put(m, span, *solver.solve(path[step]), settings)
             except CancelledError:
                 raise
             except Exception as error:
                 errors.setdefault(step, error)
-        report(m, 0)
+        report(first + m, 0)
 
-    gram.workers.map(solve_path, numbers, cost, jobs=jobs)
+    rest = (solved < len(path)).nonzero()[0].tolist()
+    gram.workers.map(solve_rest, rest, cost * len(rest) / len(sizes), jobs=jobs)
     return [errors.get(step, machines) for step, machines in enumerate(results)]
+
+
+def _solve_small(
+    gram: Gram,
+    problems: Subproblems,
+    path: Sequence[Any],
+    settings: Settings,
+    guess: Array | None,
+    siblings: int,
+    report: Callable[[Array], None],
+) -> tuple[list[Machines], Array]:
+    """The machines that one compiled call can solve, and how many steps of the path each took."""
+    weights = (
+        problems.weight[None]
+        if problems.folds is None
+        else np.vstack([problems.weight, problems.folds])
+    )
+    Cs = np.array([step.keywords["C"] if step.func is c_svc else np.inf for step in path], float)
+    plain = settings.shrinking and settings.max_iter == np.inf and np.isfinite(Cs).all()
+    batch = None
+    if plain and (
+        settings.solver == "smo" or (settings.solver == "auto" and not settings.prefer_qp)
+    ):
+        bounds = Cs[:, None, None] * problems.factor * weights
+        fold_tol = max(settings.tol, FOLD_TOL)
+        batch = solve_small(
+            gram,
+            problems.samples,
+            problems.starts,
+            problems.y,
+            bounds,
+            settings,
+            fold_tol,
+            guess,
+            siblings,
+            report,
+        )
+    batch = batch or Batch.empty(len(path), len(weights), len(problems.y), len(problems))
+    results = []
+    for C, beta, held_out, figures in zip(Cs, *batch[:3], strict=True):
+        offsets, objectives, norms, violations, gaps, iterations = figures
+        shortfalls = (
+            np.maximum(violations, gaps / GAP_PER_TOL * (not settings.skip_certificate))
+            / settings.tol
+        )
+        by_machine = objectives, norms, violations, gaps, shortfalls, iterations.astype(int)
+        solvers = np.full(len(problems), "smo", "U6")
+        results.append(
+            Machines(beta, held_out, offsets, np.full(len(problems), C), *by_machine, solvers)
+        )
+    return results, batch.solved
+
+
+class _Path:
+    """One machine under the general solver. Each solve starts from the one before."""
+
+    def __init__(
+        self,
+        gram: Gram,
+        problems: Subproblems,
+        span: slice,
+        settings: Settings,
+        start: Any,
+        steps: int,
+    ) -> None:
+        self.gram, self.settings, self.start, samples = (
+            gram,
+            settings,
+            start,
+            problems.samples[span],
+        )
+        self.y, self.weight, self.factor = (
+            problems.y[span],
+            problems.weight[samples],
+            problems.factor[samples],
+        )
+        self.folds: Any = [] if problems.folds is None else problems.folds[:, samples]
+        self.solves = steps * (1 + len(self.folds))
+        self.working: Gram | None = None
+        self.machine: Machine | None = None
+
+    def solve(self, formulation: Formulation) -> tuple[Machine, Array | None]:
+        """The machine, and its held-out values if there are folds."""
+        settings, machine = self.settings, self.machine
+        dual = formulation(self.gram, self.y, self.weight, self.factor)
+        if self.working is None and self.solves > 1 and settings.solver != "cvxopt":
+            self.working = working_form(
+                dual.gram, settings.memory / 2, settings.tol < 1e-5, self.solves
+            )
+        # Once no multiplier reaches its bound, a wider one changes nothing.
+        if not machine or (abs(machine.beta) >= machine.bound * self.factor * self.weight).any():
+            self.machine = machine = solve_machine(dual, settings, self.start, self.working)
+            self.start = machine.solution
+        if not len(self.folds):
+            return machine, None
+        held_out: Any = np.array(machine.values)
+        quick = replace(
+            settings, tol=max(settings.tol, FOLD_TOL), skip_certificate=True, report=lambda _: None
+        )
+        for weight in self.folds:
+            if (out := weight == 0).any():
+                dual = formulation(self.gram, self.y, weight, self.factor)
+                held_out[out] = np.asarray(
+                    solve_machine(dual, quick, self.start, self.working).values
+                )[out]
+        return machine, held_out
 
 
 def succeeded(result: Machines | Exception) -> Machines:
@@ -171,18 +288,14 @@ def solve_machine(
     return machine
 
 
-def _leave_out(folds: Array, y: Array, weight: Array) -> Iterable[tuple[Array, Array]]:
-    """For each fold, which samples it holds, and weights in which those are zero.
+def fold_weights(folds: Array, y: Array, weight: Array) -> Array:
+    """For each fold, weights in which its samples are zero, so that all share one Gram matrix.
 
-    All folds then share one Gram matrix. The only sample of a class is never left out.
+    The only sample of a class is never left out.
     """
-    side = (y > 0).astype(int)
-    folds = np.where(np.bincount(side)[side] > 1, folds, -1)
-    for fold in range(FOLDS):
-        if (out := folds == fold).any():
-            kept = weight * ~out
-            # Each class keeps its total weight, so C and nu mean what they do in the whole.
-            yield out, kept * (np.bincount(side, weight) / np.bincount(side, kept))[side]
+    kept = weight * ((folds != np.arange(FOLDS)[:, None]) | (np.bincount(y)[y] == 1))
+    # Each class keeps its total weight, so C and nu mean what they do in the whole.
+    return kept * np.array([np.bincount(y, weight) / np.bincount(y, each) for each in kept])[:, y]
 
 
 def share_cache(

@@ -16,6 +16,7 @@ from skkernel._pairwise._panels import Operands, Panel, gather
 from skkernel._pairwise._statistics import Layout
 from skkernel._runtime import _llvm
 from skkernel._runtime._llvm import Code, Function, Value
+from skkernel._runtime._spans import Vector
 
 
 class Design(NamedTuple):
@@ -213,3 +214,13 @@ def fused_loop(design: Design) -> Loop | None:
         return Loop(design)
     except TypeError:
         return None
+
+
+def call_loop(words: Vector, **fields: Any) -> None:
+    """From other compiled code, run the job in these words, with some fields changed."""
+    for name, value in fields.items():
+        words[Job._fields.index(name)] = (
+            value.memory.address if isinstance(value, Vector) else value
+        )
+    address, lanes = words[len(Job._fields)], words[len(Job._fields) + 1]
+    words.code.call(address, words.memory.address, 0, (fields["width"] + lanes - 1) // lanes, 0)

@@ -11,6 +11,7 @@ from skkernel._pairwise._derivative import plain
 from skkernel._pairwise._formula import Samples
 from skkernel._pairwise._fused import Design, Job, Loop, fused_loop
 from skkernel._pairwise._vectors import SparseRows
+from skkernel._runtime._native import aligned
 from skkernel._runtime._threads import Workers
 
 PERIOD = 48  # rows between two flushes, a multiple of every panel's height; more lose digits
@@ -83,6 +84,20 @@ class Launch:
         self._run(workers, rows, columns, segment, period, fields, 2 * len(coef.data))
         return (out[0] if segments == 1 else out.sum(axis=0))[..., : len(columns)]
 
+    def jobs(self, threads: int) -> tuple[Array, Array]:
+        """For `call_loop`, a row of words for each thread; and the memory that they point to."""
+        memory, address = self._scratch(threads)
+        job = Job(ctypes.addressof(self.inputs), address, 0, 0, 0, 0, 0, 2**40, PERIOD, 0, 0)
+        words = np.array([[*job, self.loop.address, self.loop.lanes]] * threads)
+        words[:, Job._fields.index("scratch")] += self.size * np.arange(threads)
+        return words, memory
+
+    def _scratch(self, threads: int) -> tuple[Array, int]:
+        memory, address = aligned((threads, self.size))
+        for slots in self.slots:
+            memory[:, slots] = 0
+        return memory, address
+
     def _run(
         self,
         workers: Workers,
@@ -101,15 +116,11 @@ class Launch:
             * self.left.dtype.itemsize
             / 4
         )
-        threads = workers.threads_for(cost)
-        memory = np.empty(threads * self.size + LINE, np.uint8)
-        skip = -(address := memory.ctypes.data) % LINE
-        for slots in self.slots:
-            memory[skip : skip - LINE].reshape(threads, -1)[:, slots] = 0
+        _memory, address = self._scratch(workers.threads_for(cost))
         indices = rows.ctypes.data, len(rows), columns.ctypes.data, len(columns)
         words = (
             ctypes.addressof(self.inputs),
-            address + skip,
+            address,
             self.size,
             *indices,
             segment,

@@ -131,8 +131,8 @@ class Statistic(ABC):
 
     def _choose_layout(self, n: int, stored: float) -> str:
         """The quicker layout for n rows with so many non-zeros each. Sets `cost` to its cost."""
-        # Small data stays dense, which needs nothing compiled.
-        is_sparse = SPARSE * stored + READ < self.width and n * self.width > CALL / 2
+        # Sparse panels take longer to lay out. Small data stays dense, and so compiles nothing.
+        is_sparse = 2 * SPARSE * stored + READ < self.width and n * self.width > CALL / 2
         self.cost = 1 + (SPARSE * stored if is_sparse else self.width)
         return "sparse" if is_sparse else "dense"
 

@@ -184,6 +184,10 @@ class Tiles:
 
     # ---- With the fused loop
 
+    def launch(self, planes: int) -> Any:
+        """The fused loop that stores tiles (0) or sums their rows (1); None if there is none."""
+        return self._launch(planes, planes, False) if self.fusable else None
+
     def _fused(self, shape: tuple[int, int], planes: int, outputs: int = 0) -> Any:
         if not self.fusable or self.is_small(*shape):
             return None

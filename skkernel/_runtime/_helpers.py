@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from skkernel._runtime._llvm import Code, Function, Memory, Value, Variable
+from skkernel._runtime._llvm import Code, Function, Memory, Value
 
 # What a mailbox holds, if not the address of a job.
 STOP, WAITING, ASLEEP, WORKING = range(4)
@@ -55,46 +55,45 @@ def _replace(box: Memory, old: Any, new: Any) -> Value:
 
 
 def _work(code: Code, job: Memory) -> None:
-    thread, first = _atomic("add", job, JOINED, 1), Variable(_atomic("add", job, NEXT, job[GRAIN]))
-    with code.repeat(lambda: first.get() < job[END]):
-        last = np.minimum(first.get() + job[GRAIN], job[END])
-        code.call(job[FUNCTION], job[ARGUMENT], first.get(), last, thread)
-        first.set(_atomic("add", job, NEXT, job[GRAIN]))
+    thread = _atomic("add", job, JOINED, 1)
+    with code.loop() as stop:
+        stop((first := _atomic("add", job, NEXT, job[GRAIN])) >= job[END])
+        code.call(
+            job[FUNCTION], job[ARGUMENT], first, np.minimum(first + job[GRAIN], job[END]), thread
+        )
 
 
 def _serve(code: Code, address: Value) -> None:
-    box, spins = address.array(int), Variable(code.value(0))
-    with code.repeat(lambda: _read(box, MAIL) > STOP):
-        mail = _read(box, MAIL)
-        spins.set(spins.get() + 1)
+    box, now = address.array(int), code.locals(spins=0)
+    with code.loop() as stop:
+        stop((mail := _read(box, MAIL)) == STOP)
+        now.spins += 1
         with code.when(mail > WORKING), code.when(_replace(box, mail, WORKING)):
             _work(code, mail.array(int))
             _replace(box, WORKING, WAITING)
             _atomic("add", mail.array(int), LEFT, 1)
-            spins.set(0)
-        with code.when(spins.get() > SPINS), code.when(_replace(box, WAITING, ASLEEP)):
+            now.spins = 0
+        with code.when(now.spins > SPINS), code.when(_replace(box, WAITING, ASLEEP)):
             code.call(ACQUIRE, box[BELL], -1, 0)
-            spins.set(0)
+            now.spins = 0
 
 
 def _share(code: Code, boxes: Value, count: Value, address: Value, wanted: Value) -> None:
-    job, offers = address.array(int), Variable(code.value(0))
+    job, now = address.array(int), code.locals(offers=0, spins=0)
     with code.range(1, count) as helper:
         box = boxes.array(int) + STRIDE * helper
         for state in WAITING, ASLEEP:
-            with code.when(offers.get() < wanted), code.when(_replace(box, state, address)):
-                offers.set(offers.get() + 1)
+            with code.when(now.offers < wanted), code.when(_replace(box, state, address)):
+                now.offers += 1
                 if state == ASLEEP:
                     code.call(RELEASE, box[BELL])
     _work(code, job)
     with code.range(1, count) as helper:
-        box = boxes.array(int) + STRIDE * helper
-        with code.when(_replace(box, address, WAITING)):
-            offers.set(offers.get() - 1)
-    spins = Variable(code.value(0))
-    with code.repeat(lambda: _read(job, LEFT) < offers.get()):
-        spins.set(spins.get() + 1)
-        with code.when(spins.get() > SPINS):
+        now.offers -= _replace(boxes.array(int) + STRIDE * helper, address, WAITING).astype(int)
+    with code.loop() as stop:
+        stop(_read(job, LEFT) >= now.offers)
+        now.spins += 1
+        with code.when(now.spins > SPINS):
             code.call(ACQUIRE, boxes.array(int)[BELL], NAP, 0)  # nobody rings this one
 
 

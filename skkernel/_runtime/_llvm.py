@@ -26,7 +26,11 @@ INSTRUCTIONS = {
     np.floor_divide: ("sdiv", None),
     np.left_shift: ("shl", None),
     np.right_shift: ("ashr", None),
+    np.bitwise_and: ("and_", None),
+    np.bitwise_or: ("or_", None),
+    np.invert: ("not_", None),
 }
+LOGIC = np.bitwise_and, np.bitwise_or, np.invert
 INTRINSICS = {np.absolute: "llvm.fabs", np.sqrt: "llvm.sqrt"}
 COMPARISONS = {
     np.less: "<",
@@ -55,7 +59,7 @@ def vector_registers() -> tuple[int, int]:
 
 def _type(dtype: Any, lanes: int = 0) -> Any:
     dtype = np.dtype(dtype)
-    scalar = {"f4": ir.FloatType(), "f8": ir.DoubleType()}.get(dtype.str[1:])
+    scalar = {"f4": ir.FloatType(), "f8": ir.DoubleType(), "b1": ir.IntType(1)}.get(dtype.str[1:])
     scalar = scalar or ir.IntType(8 * dtype.itemsize)
     return ir.VectorType(scalar, lanes) if lanes else scalar
 
@@ -80,12 +84,10 @@ class Value(Operand):
         if operation is np.where:
             condition, *arguments = arguments  # type: ignore[assignment]
         dtypes = {each.dtype for each in arguments if isinstance(each, Value)}
-        if len(dtypes) != 1 or (dtype := dtypes.pop()) == np.bool_:
+        if len(dtypes) != 1 or ((dtype := dtypes.pop()) == np.bool_ and operation not in LOGIC):
             return NotImplemented
-        operands, real = (
-            [code.value(each, dtype, lanes).ir for each in arguments],
-            dtype.kind == "f",
-        )
+        operands = [code.value(each, dtype, lanes).ir for each in arguments]
+        real = dtype.kind == "f"
         if operation is np.where and condition.dtype == np.bool_:
             return Value(code, build.select(condition.ir, *operands), dtype)
         if operation in COMPARISONS:
@@ -103,13 +105,24 @@ class Value(Operand):
         return Value(self.code, self.code.builder.bitcast(self.ir, _type(dtype, self.lanes)), dtype)
 
     def astype(self, dtype: Any) -> "Value":
-        """As another integer, or as a float that is no narrower."""
         dtype, build = np.dtype(dtype), self.code.builder
-        resize = build.sext if dtype.itemsize > self.dtype.itemsize else build.trunc
-        convert = {"ii": resize, "ff": build.fpext, "if": build.sitofp}[
-            self.dtype.kind + dtype.kind
-        ]
+        wider = dtype.itemsize > self.dtype.itemsize
+        convert = {
+            "bi": build.zext,
+            "ii": build.sext if wider else build.trunc,
+            "if": build.sitofp,
+            "ff": build.fpext if wider else build.fptrunc,
+        }[self.dtype.kind + dtype.kind]
         return Value(self.code, convert(self.ir, _type(dtype, self.lanes)), dtype)
+
+    def halves(self) -> list["Value"]:
+        build, half = self.code.builder, self.lanes // 2
+        if half == 1:
+            parts = [build.extract_element(self.ir, I32(lane)) for lane in (0, 1)]
+        else:
+            masks = (_type("i4", half)(list(range(first, first + half))) for first in (0, half))
+            parts = [build.shuffle_vector(self.ir, self.ir, mask) for mask in masks]
+        return [Value(self.code, part, self.dtype) for part in parts]
 
     def array(self, dtype: Any, lanes: int = 0) -> "Memory":
         """The numbers or vectors at this address."""
@@ -160,8 +173,29 @@ class Variable:
         self.code.builder.store(self.code.value(value, self.dtype, self.lanes).ir, self.slot)
 
 
+class Locals:
+    """Variables as attributes."""
+
+    def __init__(self, code: "Code", **starts: Any) -> None:
+        vars(self)["variables"] = {
+            name: Variable(
+                code.value(start, type(start)) if not isinstance(start, Value) else start
+            )
+            for name, start in starts.items()
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        return self.variables[name].get()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.variables[name].set(value)
+
+
 class Code:
     """The body of a function."""
+
+    scratch: Callable[..., Value]
+    """The address of new room for an array, in a `Native` function."""
 
     def __init__(self, function: Any) -> None:
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -202,27 +236,35 @@ class Code:
         function = self.builder.inttoptr(self.value(address).ir, signature.as_pointer())
         self.builder.call(function, [self.value(argument).ir for argument in arguments])
 
+    def locals(self, **starts: Any) -> Locals:
+        return Locals(self, **starts)
+
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.ir)
 
     @contextmanager
-    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A while loop."""
-        test, body, after = (self.builder.append_basic_block() for _ in range(3))
-        self.builder.branch(test)
-        self.builder.position_at_end(test)
-        self.builder.cbranch(condition().ir, body, after)
-        self.builder.position_at_end(body)
-        yield
-        self.builder.branch(test)
-        self.builder.position_at_end(after)
+    def loop(self) -> Iterator[Callable[[Value], None]]:
+        """An endless loop. Yields stop(condition), which leaves it."""
+        build = self.builder
+        body, after = build.append_basic_block(), build.append_basic_block()
+
+        def stop(condition: Value) -> None:
+            build.cbranch(condition.ir, after, rest := build.append_basic_block())
+            build.position_at_end(rest)
+
+        build.branch(body)
+        build.position_at_end(body)
+        yield stop
+        build.branch(body)
+        build.position_at_end(after)
 
     @contextmanager
     def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         counter = Variable(self.value(start))
-        with self.repeat(lambda: counter.get() < stop):
-            yield counter.get()
-            counter.set(counter.get() + step)
+        with self.loop() as leave:
+            leave((current := counter.get()) >= stop)
+            yield current
+            counter.set(current + step)
 
 
 class Function:

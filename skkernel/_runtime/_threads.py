@@ -86,13 +86,26 @@ class Workers:
         """The most threads that will share compiled work of this cost."""
         return 1 + int(min(self.count, cost / HAND_OFF))
 
-    def run(self, function: Any, argument: int, chunks: int, cost: float) -> None:
-        """Call a compiled function(argument, first, last, thread) on all of range(chunks)."""
+    def run(
+        self,
+        function: Any,
+        argument: int,
+        chunks: int,
+        cost: float,
+        worst: float = 0,
+        report: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Call a compiled function(argument, first, last, thread) on all of range(chunks).
+
+        That takes about `cost` in all, or up to `worst` if that is given. `report` is called
+        now and then.
+        """
         threads = self.threads_for(cost)
         # Chunks go in batches, between which Ctrl-C gets in and idle cores can join.
-        size = threads * math.ceil(chunks * UNINTERRUPTED / max(cost, 1))
+        size = threads * math.ceil(chunks * UNINTERRUPTED / max(cost, worst, 1))
         for first in range(0, chunks, size):
             self.check()
+            report()
             last = min(first + size, chunks)
             if not (cores := threads > 1 and self._borrow(min(threads, last - first) - 1)):
                 function.call(argument, first, last, 0)

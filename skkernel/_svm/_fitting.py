@@ -18,7 +18,7 @@ from skkernel._gram import Gram
 from skkernel._model import _classes, _kernel, _probability
 from skkernel._model._classes import Classes
 from skkernel._model._input import is_precomputed, support_vectors, training_input
-from skkernel._model._solving import Machines, Subproblems
+from skkernel._model._solving import Machines, Subproblems, fold_weights
 from skkernel._model._training import TrainingSet, as_targets, as_weights
 from skkernel._runtime._progress import silent
 from skkernel._runtime._threads import Workers
@@ -96,7 +96,9 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
         problems = Subproblems(*variables, data.weight, classes.factors[data.y])
         random = check_random_state(model.random_state)
         if wants_probability(model):
-            problems.folds = _probability.assign_folds(data.y, random)
+            problems.folds = fold_weights(
+                _probability.assign_folds(data.y, random), data.y, data.weight
+            )
     settings = Settings(
         solver=model.solver,
         tol=model.tol,

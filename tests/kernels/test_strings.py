@@ -34,7 +34,7 @@ def random_strings(letters, n, length):
     ("letters", "k", "layout"),
     [
         ("acgT", 2, "dense"),
-        ("a" * 12 + "Bcdefghijklmnop", 2, "sparse"),
+        ("a" * 12 + "Bcdefghijklmnop", 3, "sparse"),
         ("abcdé字🙂", 5, "sparse"),
         ("a" * 20 + "字🙂", 40, "sparse"),
     ],

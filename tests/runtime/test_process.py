@@ -186,7 +186,7 @@ def python(code, folder, **environment):
     subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
 
 
-def test_small_fits_do_not_import_numba():
+def test_small_fits_compile_nothing():
     code = """
 import sys
 import numpy as np
@@ -196,9 +196,9 @@ y = np.digitize(X[:, 0], [-0.4, 0.4])
 for machine in DualSVC, DualNuSVC, DualOneClassSVM, DualSVR, DualNuSVR:
     for kernel in "rbf", "linear", "poly":
         machine(kernel=kernel).fit(X, y).predict(X)
-        assert "numba" not in sys.modules, (machine, kernel)
+        assert "llvmlite" not in sys.modules, (machine, kernel)
 DualSVC(probability=True).fit(X, y).predict_proba(X)
-assert "numba" not in sys.modules
+assert "llvmlite" not in sys.modules
 """
     python(code, Path(skkernel.__file__).parents[1])
 
@@ -217,6 +217,7 @@ import skkernel
 assert os.path.samefile(os.path.dirname(skkernel.__file__), "skkernel")
 X = np.random.default_rng(0).normal(size=(100, 2))
 assert skkernel.DualSVC(solver="smo").fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) > 0.9
+assert skkernel.kernels.Subsequence(2)(["cat"], ["car"]) == 0.0625
 assert "numba" in sys.modules
 """
     python(code, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home), LOCALAPPDATA=str(home))

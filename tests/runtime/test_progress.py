@@ -13,7 +13,7 @@ from tests.common import clouds
 @pytest.mark.parametrize(
     ("model", "n", "classes"),
     [
-        (DualSVC(verbose=True, solver="smo"), 4000, 2),
+        (DualSVC(verbose=True, solver="smo"), 20_000, 2),
         (DualSVC(verbose=1), 60, 3),
         (DualSVC(verbose=True, n_jobs=1), 60, 3),
         (DualSVR(verbose=True), 50, 2),
