@@ -31,6 +31,7 @@ def require_margin(gram: Gram, point: Point, work: float = 0.0) -> None:
             distance = np.median(K.diagonal() + K.diagonal()[:, None] - 2 * K) / typical
             limit = max(limit, THIN * min(1, distance) ** 3)
     limit *= typical * (beta @ beta)
-    # The point's gradient may be from float32, so K has the last word.
-    if squared_norm <= limit and beta @ gram.times(beta) <= limit:
-        raise UnboundedError(beta)
+    if squared_norm <= limit:  # but rounding has piled up in the gradient, perhaps in float32
+        point.neg_gradient[:] = -gram.times(beta)
+        if -(beta @ point.neg_gradient) <= limit:
+            raise UnboundedError(beta)

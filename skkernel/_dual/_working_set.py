@@ -68,7 +68,7 @@ class WorkingSet:
 
     def run(self, point: Point, tolerance: Callable[[Violations], float]) -> bool:
         """Bring the violation within each round's tolerance, if precision and the limits allow."""
-        lowest, idle = math.inf, 0
+        lowest, idle = math.inf, 0.0
         while True:
             self.gram.workers.check()
             violations, size = point.violations(), math.sqrt(point.beta @ point.beta)
@@ -80,7 +80,9 @@ class WorkingSet:
             if violation < lowest:
                 lowest, idle = 0.9 * violation, 0
             elif violation < 100 * self.epsilon * size * self.gram.sizes[1]:
-                idle += violation < 100 * rounding_error(self.gram, point, self.epsilon)
+                # An outlier's noise alone counts for little, lest it cut short the other rows.
+                noisy = violation < 100 * rounding_error(self.gram, point, self.epsilon)
+                idle += 1 if noisy else 1 / PATIENCE
             stuck = idle > PATIENCE or not violation > self.epsilon * size * self.gram.sizes[0]
             if stuck or self.effort.exhausted or not self._round(point, violations, tol):
                 return False
