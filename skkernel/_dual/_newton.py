@@ -30,7 +30,7 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
         H, part = K[np.ix_(index, index)] if fixed else K, point[index]
         part.beta, part.neg_gradient = beta[index], (neg_gradient - K @ (beta - point.beta))[index]
         L, _ = cholesky(H, 0, size[index], ridge, workers)
-        movable, finished = _walk(L, part, max_fixed - fixed, workers)
+        movable, finished = _walk(L, part, 1 / size[index], max_fixed - fixed, workers)
         beta[index], fixed = part.beta, fixed + int((~movable).sum())
         index = index[:0] if finished else index[movable]
 
@@ -43,20 +43,23 @@ def newton(K: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Ar
     return (beta if gain >= -slack @ abs(neg_gradient) else point.beta), fixed
 
 
-def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Array, bool]:
+def _walk(
+    L: Array, point: Point, ease: Array, max_fixed: int, workers: Workers
+) -> tuple[Array, bool]:
     """Move the point towards the minimum of the quadratic whose Hessian is LLᵀ, bound by bound.
 
     With u = Lᵀd, the Newton step d is the projection of L⁻¹ neg_gradient off the normals of the
     constraints, so fixing a variable is one Gram-Schmidt step. A ridge in L makes a singular or
     indefinite K harmless: steps along its null space are long, and end on a bound.
 
+    Rounding errors in the sums are shared out by `ease`, which spares the rows of large norm.
     Returns which variables can still move, and whether the minimum was reached.
     """
     n, beta = len(L), point.beta
     members = (point.group == np.unique(point.group)[:, None]).astype(float)
-    sizes, movable = members.sum(axis=1), np.ones(n, bool)
+    means, movable = members @ point.neg_gradient / members.sum(axis=1), np.ones(n, bool)
     normals, count = np.empty((min(n, max_fixed + len(members)), n)), 0
-    u = dtrsv(L, point.neg_gradient - (members @ point.neg_gradient / sizes) @ members, lower=True)
+    u = dtrsv(L, point.neg_gradient - means @ members, lower=True)
 
     def constrain(normal: Array) -> None:
         nonlocal count, u
@@ -74,7 +77,8 @@ def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Arr
         while count < n:
             workers.check()
             step = dtrsv(L, u, lower=True, trans=True) * movable
-            step -= (members @ step / sizes) @ members  # keeps the sums exact
+            for _ in range(2):  # the first correction can cancel nearly all of the step
+                step -= (members @ step / (members @ ease + 1e-300)) @ members * ease
             ends = np.where(step > 0, point.upper, point.lower)
             reach = np.where(step == 0, np.inf, (ends - beta) / step)
             first = reach.argmin()
@@ -82,7 +86,6 @@ def _walk(L: Array, point: Point, max_fixed: int, workers: Workers) -> tuple[Arr
             if not reach[first] < 1:
                 break
             beta[first], movable[first], members[:, first] = ends[first], False, 0
-            sizes = np.maximum(members.sum(axis=1), 1)
             u *= 1 - reach[first]
             constrain(np.arange(n) == first)
             if count == len(normals) or u @ u < spent:

@@ -110,6 +110,6 @@ def make_feasible(problem: Problem, guess: Array) -> Array:
         full = np.searchsorted(moved, abs(missing) + noise, side="right")
         beta[index[:full]] = ends[index[:full]]
         missing = total - beta[members].sum()
-        if full < len(index) and abs(missing) > max(noise, 1e-14 * abs(total)):
+        if full < len(index) and abs(missing) > noise:
             beta[index[full]] += missing
     return beta

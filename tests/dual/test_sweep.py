@@ -26,6 +26,8 @@ FIRST = int(os.environ.get("SKKERNEL_SWEEP_FIRST", 0))
 SMALL = range(FIRST, FIRST + int(os.environ.get("SKKERNEL_SWEEP", 300)))
 MID = range(FIRST, FIRST + int(os.environ.get("SKKERNEL_SWEEP_MID", 12)))
 FILL_VALUE = 1e20
+# Small problems with rows of very different norms, on which a solver can stall or lose Σ β.
+HARD = [2908, 3155, 6236, 20969, 23761, 30537, 32866]
 
 
 @dataclass
@@ -235,7 +237,7 @@ def check_machine(model, k, beta, values, lower, upper, targets, size):
         assert -slack - 1e-9 <= true_gap <= 1.001 * gap + 1e-9 + slack
     else:
         assert true_gap == pytest.approx(gap, abs=1e-9 + slack, rel=1e-3)
-    assert true_objective == pytest.approx(objective, rel=1e-5 + slack)
+    assert true_objective == pytest.approx(objective, rel=1e-5, abs=noise * (upper - lower).sum())
 
 
 def side_violation(residual, beta, lower, upper, side):
@@ -265,18 +267,20 @@ def check(case):
 
     betas, problems = machines(case)
     products, sizes = case.times(betas)
+    # If DualNuSVR's tube has no width, a coefficient is the difference of two larger multipliers.
+    hidden = 0
+    if isinstance(model, DualNuSVR):
+        hidden = model.nu * model.C - abs(betas).sum() / weight.sum()
+        sizes = sizes + case.times(hidden * weight[None])[1]
     if model.fit_status_:
         # float64 holds a decision value to about this, if every multiplier is at its bound.
         bound = np.zeros((1, len(X)))
         for rows, lower, upper, _ in problems:
             bound[0, rows] = np.maximum(bound[0, rows], np.maximum(upper, -lower))
-        largest = case.times(bound)[1]
-        worst_noise = 1e-15 * float(largest.max())
-        if isinstance(model, DualNuSVR):  # its multipliers can be far larger than their differences
-            sizes = largest
+        worst_noise = 1e-15 * float(case.times(bound)[1].max())
         # Each sample adds C times its error to the gap, unless that is a hinge's.
-        if isinstance(model, DualNuSVR | DualSVR):
-            ordinary = np.where(case.y == FILL_VALUE, 0, case.y)
+        if not hasattr(model, "classes_"):
+            ordinary = np.where((case.y == FILL_VALUE) | hasattr(model, "offset_"), 0, case.y)
             objective = betas[0] @ (ordinary - products[0] / 2)
             objective -= getattr(model, "epsilon", 0) * abs(betas).sum()
             worst_noise *= max(1, bound.sum() / max(abs(objective), 1e-100))
@@ -289,14 +293,15 @@ def check(case):
     predicted = getattr(model, "decision_function", model.predict)(X).reshape(len(X), -1).T
     for k, (rows, *problem) in enumerate(problems):
         if not isinstance(model, DualOneClassSVM):
-            # DualNuSVR's coefficients are differences of multipliers that may be as large as C.
-            rounding = 1e-15 * problem[1].sum() * isinstance(model, DualNuSVR)
-            assert abs(betas[k].sum()) <= 1e-9 * abs(betas[k]).sum() + rounding
+            assert (
+                abs(betas[k].sum())
+                <= 1e-9 * abs(betas[k]).sum() + 1e-14 * abs(hidden) * weight.sum()
+            )
         for values in products[k] + model.intercept_[k], predicted[k]:
             check_machine(model, k, betas[k, rows], values[rows], *problem, sizes[k, rows])
 
 
-@pytest.mark.parametrize("seed", SMALL)
+@pytest.mark.parametrize("seed", sorted({*SMALL, *HARD}))
 def test_a_small_fit_ends_with_a_true_certificate(seed):
     check(random_case(seed, mid=False))
 
