@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from skkernel._dual import Problem, Settings, UnboundedError, _loops, _passes, certify, solve
-from skkernel._dual._point import Point
+from skkernel._dual import Problem, Settings, UnboundedError, _passes, certify, solve
+from skkernel._dual._pair_steps import run_smo
+from skkernel._dual._point import COMPILED, Point
 from skkernel._dual._problem import make_feasible
 from skkernel._gram import Stored
 from skkernel._runtime._threads import Workers
@@ -111,7 +112,7 @@ def test_momentum_keeps_the_constraints_and_the_gradient_and_saves_steps(groups)
 
     def descend(run):
         point, steps = Point.at(stored(K), problem, make_feasible(problem, np.zeros(600))), 0
-        while done := _loops.smo(K, *point.arrays, groups, 1e-3, run):
+        while done := run_smo(K, *point.arrays, 1e-3, run, groups=groups)[0]:
             steps += done
         return point, steps
 
@@ -123,11 +124,12 @@ def test_momentum_keeps_the_constraints_and_the_gradient_and_saves_steps(groups)
     assert_array_equal(point.beta, point.beta.clip(problem.lower, problem.upper))
 
 
-@pytest.mark.parametrize("passes", [_passes, _loops])
+@pytest.mark.parametrize("passes", [_passes, COMPILED])
 def test_the_passes_agree_with_array_formulas(passes):
     K, problem = classification(80, C=2)
     beta = make_feasible(problem, np.random.default_rng(0).normal(size=80) * 2)
-    point = Point.at(stored(K), problem, beta, passes)
+    point = Point.at(stored(K), problem, beta)
+    point.passes = passes
     g, rises, falls = point.neg_gradient, beta < problem.upper, beta > problem.lower
     violations = point.violations()
     assert violations.largest == pytest.approx(violation(K, problem, beta))
