@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skkernel._dual._batch import OVERHEAD, STRIP
 from skkernel._dual._pair_steps import smo
 from skkernel._dual._passes import candidates, extremes, sums
 from skkernel._dual._problem import GAP_PER_TOL
@@ -17,35 +18,45 @@ from skkernel._pairwise._fused import call_loop
 from skkernel._runtime._native import Native
 from skkernel._runtime._spans import Matrix, assign, empty, reduce
 
-FRESH = 16  # the fewest variables on each side that join a working set
-STRIP = 128  # rows of K that are computed at a time
+# On each side, FRESH + (free + support vectors) / GROWTH variables join a working set.
+FRESH, GROWTH = 32, 6
 WHOLE = 0.6  # a working set with this share of the variables takes them all
-OVERHEAD = 400  # a step of SMO costs as much as this many more variables
 
 
 class SmallGram:
     """The Gram matrix of some samples. `room` holds one block of it, and a cache of its rows."""
 
-    def __init__(self, samples: Any, order: Any, jobs: Any, room: Any, mirror: Any) -> None:
+    def __init__(self, samples: Any, order: Any, jobs: Any, room: Any, costly: Any) -> None:
         self.code, self.samples, self.order, self.n = samples.code, samples, order, samples.size
-        (self.job, self.exact_job), self.mirror, self.capacity = jobs, mirror, room.size // 2
+        (self.job, self.exact_job), self.costly, self.capacity = jobs, costly, room.size // 2
         self.block_memory = room.memory
         self.table: Any = Matrix(room.memory + self.capacity, self.n)
         (slots := empty(self.n, int))[:] = -1
         self.slots, self.now = slots, self.code.locals(rows=0, last_size=0)
 
-    def _store(self, rows: Any, columns: Any, out: Any, mirror: Any) -> None:
-        shape = {"height": rows.size, "width": columns.size, "stride": columns.size}
+    def _store(self, rows: Any, columns: Any, out: Any, stride: Any, mirror: Any) -> None:
         call_loop(
-            self.job, rows=rows, columns=columns, out=out, places=self.order, mirror=mirror, **shape
-        )
+            self.job, rows=rows, height=rows.size, columns=columns, width=columns.size,
+            out=out, stride=stride, places=self.order, mirror=mirror,
+        )  # fmt: skip
 
-    def block(self, index: Any) -> Matrix:
-        with self.code.when((index.size < self.n) | (self.now.last_size < self.n)):
-            samples = self.samples[index].copy()
-            self._store(samples, samples, self.block_memory.address, self.mirror)
-        self.now.last_size = index.size
-        return Matrix(self.block_memory, index.size)
+    def block(self, index: Any) -> Any:
+        """K[index][:, index]. Costly rows are read from the cache, up to the first one missing."""
+        code, size = self.code, index.size
+        K: Any = Matrix(self.block_memory, size)
+        with code.when((size < self.n) | (self.now.last_size < self.n)):
+            now = code.locals(known=0)
+            with code.loop() as stop:
+                stop((now.known == size) | (self.costly == 0))
+                stop((slot := self.slots[index[now.known]]) < 0)
+                K[now.known][:] = self.table[slot][index]
+                now.known += 1
+            with code.range(now.known, size) as i, code.range(0, now.known) as j:
+                K[i][j] = K[j][i]
+            rest = self.samples[index[now.known : size]].copy()
+            self._store(rest, rest, K[now.known][now.known : size], size, self.costly)
+        self.now.last_size = size
+        return K
 
     def subtract(self, neg_gradient: Any, index: Any, change: Any) -> None:
         """neg_gradient −= K[:, index] @ change."""
@@ -57,7 +68,7 @@ class SmallGram:
             rows = index[strip]
             missing = rows[(slots[rows] < 0).nonzero()[0]]
             new = self.samples[missing].copy()
-            self._store(new, self.samples, self.table[now.rows], 0)
+            self._store(new, self.samples, self.table[now.rows], self.n, 0)
             slots[missing] = self.order[now.rows : now.rows + new.size]
             now.rows += new.size
             with code.range(0, strip.size) as k:
@@ -111,7 +122,7 @@ class Machine:
                 beta[t], now.excess = beta[t] - step, now.excess - step
         self.gram.subtract(neg_gradient, self.gram.order, beta)
         linear, curvature = reduce((np.add, beta * y), (np.add, beta * (y - neg_gradient)))
-        with code.when(rescale & (curvature > linear)):
+        with code.when(rescale & (0.99 * curvature > linear)):
             factor = linear / curvature
             assign((beta, factor * beta), (neg_gradient, y - factor * (y - neg_gradient)))
 
@@ -154,19 +165,22 @@ class Machine:
         code, middle = self.code, (top + bottom) / 2
         free, *sides = candidates(*self.point, [middle], 0.501 * (top - bottom), groups=1)
         (index,) = free.nonzero()
-        wanted = FRESH + (index.size + (abs(self.beta) > 0).sum()) // 8
-        now = code.locals(size=index.size, most=0, low=0.0, high=0.0)
+        wanted = FRESH + (index.size + (abs(self.beta) > 0).sum()) // GROWTH
+        now = code.locals(size=index.size, most=0, due=0, low=0.0, high=0.0)
         for side, sign in zip(sides, (1, -1), strict=True):
             urgency = np.where(side, sign * (self.neg_gradient - middle), -np.inf).copy()
-            # Bisect for about the least urgency of the most urgent. Ties are taken at even spaces.
-            now.low, now.high = -0.51 * (top - bottom), 0.51 * (top - bottom)
+            # Bisect for the least urgency to take. Of the close calls, some are taken evenly.
+            now.low, now.high, now.due = -0.51 * (top - bottom), 0.51 * (top - bottom), 0
             with code.range(0, 7):
                 enough = (urgency >= (cut := (now.low + now.high) / 2)).sum() >= wanted
                 now.low, now.high = np.where(enough, cut, now.low), np.where(enough, now.high, cut)
             (urgent,) = (urgency >= now.low).nonzero()
-            with code.range(0, count := np.minimum(wanted, urgent.size)) as k:
-                index[now.size + k] = urgent[k * urgent.size // count]
-            now.size, now.most = now.size + count, np.maximum(now.most, urgent.size)
+            with code.range(0, urgent.size) as k:
+                now.due += wanted
+                index[now.size] = t = urgent[k]
+                now.size += ((urgency[t] >= now.high) | (now.due >= urgent.size)).astype(int)
+                now.due -= np.where(now.due >= urgent.size, urgent.size, 0)
+            now.most = np.maximum(now.most, urgent.size)
         whole = (now.size.astype(float) > WHOLE * self.n.astype(float)) & (
             self.n * self.n <= self.gram.capacity
         )
@@ -225,14 +239,14 @@ def solve_machine(
     order: Any, machines: Any, starts: Any, samples: Any, signs: Any, guess: Any,
     bounds: Any, path: Any, folds: Any,
     tol: Any, fold_tol: Any, certified: Any, noise: Any, budgets: Any,
-    jobs: Any, exact_jobs: Any, room: Any, mirror: Any,
+    jobs: Any, exact_jobs: Any, room: Any, costly: Any,
     betas: Any, held_out: Any, figures: Any, solved: Any, *, item: Any, thread: Any,
 ) -> None:  # fmt: skip
-    """All steps and folds of one machine. See `solve_small` for the arrays."""
+    """All steps and folds of one machine. See `Batch.solve` for the arrays."""
     code, m = order.code, machines[item]
     span = slice(starts[m], starts[m + 1])
     samples, y = samples[span], signs[span]
-    gram = SmallGram(samples, order, (jobs[thread], exact_jobs[thread]), room[thread], mirror)
+    gram = SmallGram(samples, order, (jobs[thread], exact_jobs[thread]), room[thread], costly)
     machine, filled = Machine(gram, y), empty(y.size)  # the share of its box that each variable had
     filled[:] = 0.0
     with code.when(guess.size > 0):

@@ -4,7 +4,7 @@ from skkernel._gram._base import Gram, Repeated, View
 from skkernel._gram._expansion import Expansion
 from skkernel._gram._factored import Factored, factorise, feature_weights, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
-from skkernel._gram._plan import Matrices, one_draw, store, working_form
+from skkernel._gram._plan import Matrices, one_draw, precision_for, store, working_form
 from skkernel._gram._tiled import Stored, Tiled
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "mapped",
     "mix",
     "one_draw",
+    "precision_for",
     "store",
     "working_form",
 ]

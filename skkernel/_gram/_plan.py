@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array, Data
-from skkernel._gram._base import Gram, Repeated
+from skkernel._gram._base import Gram, Repeated, View
 from skkernel._gram._factored import Factored
 from skkernel._gram._mixture import Mixture
 from skkernel._gram._tiled import Cached, Stored, Tiled
@@ -26,9 +26,19 @@ CHECK = 80 * CALL
 FEWEST_ROWS = 512  # of a cache; a smaller one loses a round's rows before the next
 
 
-def store(gram: Gram, memory: float, reads: float) -> Gram:
-    """The matrix in float64, if that pays when each entry is read so many times; else `gram`."""
-    return _stored(gram) if _pays(gram, memory, reads) else gram
+def store(gram: Gram, memory: float, reads: float, order: Array | None = None) -> Gram:
+    """The matrix in float64, if that pays when each entry is read so many times; else `gram`.
+
+    Samples are stored as they first come in `order`, so that what is read together lies together.
+    """
+    if not _pays(gram, memory, reads):
+        return gram
+    if order is None:
+        return _stored(gram)
+    order = order[np.sort(np.unique(order, return_index=True)[1])]
+    view = View(_stored(gram.subset(order)), np.argsort(order))
+    view.nbytes = view.source.nbytes
+    return view
 
 
 def _pays(gram: Gram, memory: float, reads: float) -> bool:
@@ -57,6 +67,11 @@ def one_draw(gram: Tiled, memory: float) -> Gram:
     return _stored(gram)
 
 
+def precision_for(gram: Gram, entries: float, exact: bool) -> Gram:
+    """The matrix in the precision that is quicker for a solver that reads so many entries."""
+    return gram if exact or entries * gram.cost < CHECK else gram.single()
+
+
 def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gram:
     """The quickest form for so many solves, in `memory` bytes; float64 if `exact`."""
     n = len(gram)
@@ -64,9 +79,7 @@ def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gra
         return gram
     if isinstance(gram, Repeated):
         return Repeated(working_form(gram.source, memory, exact, solves), gram.index)
-    entries = gram.entries()
-    if not exact and n * n * entries.cost > CHECK:
-        entries = entries.single()
+    entries = precision_for(gram.entries(), n * n, exact)
     capacity = int(min(n, memory // (n * entries.dtype.itemsize)))
     if n <= SMALL_ROWS or (capacity == n and n * n * entries.cost < solves * ROUNDS):
         return _stored(entries)

@@ -1,6 +1,6 @@
 """Solving all the machines of a model: its pairs of classes, their folds, and a path of C."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -10,7 +10,7 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual import Settings, Solution, UnboundedError, solve
-from skkernel._dual._batch import ROWS_READ, Batch, solve_small
+from skkernel._dual._batch import Batch, Subproblems
 from skkernel._dual._machines import Dual, Formulation, Machine, c_svc
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._gram import Gram, store, working_form
@@ -22,32 +22,6 @@ from skkernel._runtime._progress import Report, silent
 SIDE_BY_SIDE = 4
 # How often to solve again, more tightly, for a machine whose gap is wider than its problem's.
 RETRIES = 3
-
-
-@dataclass
-class Subproblems:
-    """The variables of all machines, end to end. Machine m has those in starts[m]:starts[m + 1]."""
-
-    samples: Array
-    """For each variable, its row of the Gram matrix."""
-    starts: Array
-    y: Array
-    """For each variable, its sign or its target."""
-    weight: Array
-    """For each sample, as are the next two."""
-    factor: Array
-    folds: Array | None = None
-    """For calibration, the weights of the samples in each fold. They are 0 where it leaves out."""
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    def variables(self, machines: range) -> slice:
-        return slice(self.starts[machines.start], self.starts[machines.stop])
-
-    def __getitem__(self, machines: range) -> "Subproblems":
-        span, starts = self.variables(machines), self.starts[machines.start : machines.stop + 1]
-        return replace(self, samples=self.samples[span], starts=starts - starts[0], y=self.y[span])
 
 
 @dataclass
@@ -71,190 +45,141 @@ class Machines:
     def join(cls, parts: Sequence["Machines"]) -> "Machines":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
-    def put(
-        self, m: int, span: slice, machine: Machine, held_out: Array | None, settings: Settings
-    ) -> None:
-        solution = machine.solution
-        if held_out is not None:
-            self.held_out[span] = held_out
-        self.beta[span], self.offsets[m] = machine.beta, machine.offset
-        self.bounds[m], self.shortfalls[m] = machine.bound, solution.shortfall(settings)
-        self.objectives[m], self.squared_norms[m] = solution.objective, solution.squared_norm
-        self.violations[m], self.gaps[m] = solution.violation, solution.gap
-        self.iterations[m], self.solvers[m] = solution.iterations, solution.solver
-
 
 def solve_machines(
     gram: Gram,
     problems: Subproblems,
-    path: Sequence[Formulation],
+    path: Sequence[Any],
     settings: Settings,
     guess: Array | None = None,
     report: Report = silent,
     numbers: range | None = None,
 ) -> list[Machines | Exception]:
-    """For each formulation of the path, all machines, or the error that one of them met.
+    """For each `Formulation` of the path, all machines, or the error that one of them met.
 
     The path differs only in its bounds, which grow. `guess` is a β for each variable.
     `numbers` restricts the work to some machines, and does not change them.
     """
-    sizes, whole = np.diff(problems.starts), gram
-    if len(sizes) > 1:
-        gram = store(
-            gram, settings.memory / 2, sizes @ np.minimum(sizes, ROWS_READ) / len(gram) ** 2
-        )
-    settings = replace(settings, memory=settings.memory - (gram.nbytes - whole.nbytes))
-    if numbers is not None and len(numbers) < len(sizes):
-        problems, guess = (
-            problems[numbers],
-            None if guess is None else guess[problems.variables(numbers)],
-        )
-    first, errors = numbers.start if numbers else 0, dict[int, Exception]()
+    numbers, held = range(len(problems)) if numbers is None else numbers, gram.nbytes
+    if len(problems) > 1:
+        reads = problems.entries_read().sum() / len(gram) ** 2
+        gram = store(gram, settings.memory / 2, reads, order=problems.samples)
+    settings = replace(settings, memory=settings.memory - (gram.nbytes - held))
 
-    def report_done(done: Array) -> None:
-        for m in done.nonzero()[0].tolist() if report is not silent else ():
-            report(first + m, 0)
-
-    results, solved = _solve_small(gram, problems, path, settings, guess, len(sizes), report_done)
-    report_done(solved == len(path))
-    memory, jobs, cost = share_cache(
-        len(sizes), int(sizes.max()), gram.cost, settings.memory, settings
+    Cs = np.array([step.keywords["C"] if step.func is c_svc else np.inf for step in path], float)
+    batch, errors = Batch(problems, Cs), dict[int, Exception]()
+    bounds, solvers = (
+        Cs[:, None].repeat(len(problems), 1),
+        np.full((len(Cs), len(problems)), "smo", "U6"),
     )
 
+    def report_solved() -> None:
+        for m in () if report is silent else (batch.solved == len(path)).nonzero()[0].tolist():
+            report(m, 0)
+
+    smo = settings.solver == "smo" or (settings.solver == "auto" and not settings.prefer_qp)
+    if smo and settings.shrinking and settings.max_iter == np.inf and np.isfinite(Cs).all():
+        batch.solve(gram, numbers, settings, max(settings.tol, FOLD_TOL), guess, report_solved)
+        report_solved()
+
     def solve_rest(m: int) -> None:
-        span, own = (
-            problems.variables(range(m, m + 1)),
-            replace(settings, memory=memory, report=partial(report, first + m)),
-        )
-        start: Any = results[solved[m]].beta[span]
-        start = start.copy() if not np.isnan(start[0]) else None if guess is None else guess[span]
-        solver = _Path(
-            gram if len(sizes) == 1 else gram.subset(problems.samples[span]),
+        """What the batch has left of one machine, by the general solver."""
+        span = problems.variables(m, m + 1)
+        start = batch.betas[batch.solved[m], span].copy()
+        solver = Path(
+            gram,
             problems,
             span,
-            own,
-            start,
+            replace(settings, memory=memory, report=partial(report, m)),
             len(path),
         )
-        for step in range(solved[m], len(path)):
+        solver.start = start if not np.isnan(start[0]) else None if guess is None else guess[span]
+        for step in (step for step in range(batch.solved[m], len(path)) if step not in errors):
             try:
-                if step not in errors:
-                    results[step].put(m, span, *solver.solve(path[step]), settings)
+                machine = solver.solve(path[step])
+                if problems.folds is not None:
+                    batch.held_out[step, span] = solver.held_out(path[step])
             except CancelledError:
                 raise
             except Exception as error:
                 errors.setdefault(step, error)
-        report(first + m, 0)
+                continue
+            s, batch.betas[step, span] = machine.solution, machine.beta
+            figures = machine.offset, s.objective, s.squared_norm, s.violation, s.gap, s.iterations
+            batch.figures[step, :, m], bounds[step, m], solvers[step, m] = (
+                figures,
+                machine.bound,
+                s.solver,
+            )
+        report(m, 0)
 
-    rest = (solved < len(path)).nonzero()[0].tolist()
-    gram.workers.map(solve_rest, rest, cost * len(rest) / len(sizes), jobs=jobs)
-    return [errors.get(step, machines) for step, machines in enumerate(results)]
+    own, span = slice(numbers.start, numbers.stop), problems.variables(numbers.start, numbers.stop)
+    if rest := (numbers.start + (batch.solved[own] < len(path)).nonzero()[0]).tolist():
+        size = int(np.diff(problems.starts).max())
+        memory, jobs, cost = share_cache(len(problems), size, gram.cost, settings.memory, settings)
+        gram.workers.map(solve_rest, rest, cost * len(rest) / len(problems), jobs=jobs)
 
-
-def _solve_small(
-    gram: Gram,
-    problems: Subproblems,
-    path: Sequence[Any],
-    settings: Settings,
-    guess: Array | None,
-    siblings: int,
-    report: Callable[[Array], None],
-) -> tuple[list[Machines], Array]:
-    """The machines that one compiled call can solve, and how many steps of the path each took."""
-    weights = (
-        problems.weight[None]
-        if problems.folds is None
-        else np.vstack([problems.weight, problems.folds])
-    )
-    Cs = np.array([step.keywords["C"] if step.func is c_svc else np.inf for step in path], float)
-    plain = settings.shrinking and settings.max_iter == np.inf and np.isfinite(Cs).all()
-    batch = None
-    if plain and (
-        settings.solver == "smo" or (settings.solver == "auto" and not settings.prefer_qp)
-    ):
-        bounds = Cs[:, None, None] * problems.factor * weights
-        fold_tol = max(settings.tol, FOLD_TOL)
-        batch = solve_small(
-            gram,
-            problems.samples,
-            problems.starts,
-            problems.y,
-            bounds,
-            settings,
-            fold_tol,
-            guess,
-            siblings,
-            report,
+    def machines(step: int) -> Machines:
+        offsets, objectives, norms, violations, gaps, iterations = batch.figures[step, :, own]
+        gap_share = 0 if settings.skip_certificate else gaps / GAP_PER_TOL
+        shortfalls = np.where(
+            np.isnan(violations), np.inf, np.fmax(violations, gap_share) / settings.tol
         )
-    batch = batch or Batch.empty(len(path), len(weights), len(problems.y), len(problems))
-    results = []
-    for C, beta, held_out, figures in zip(Cs, *batch[:3], strict=True):
-        offsets, objectives, norms, violations, gaps, iterations = figures
-        shortfalls = (
-            np.maximum(violations, gaps / GAP_PER_TOL * (not settings.skip_certificate))
-            / settings.tol
-        )
-        by_machine = objectives, norms, violations, gaps, shortfalls, iterations.astype(int)
-        solvers = np.full(len(problems), "smo", "U6")
-        results.append(
-            Machines(beta, held_out, offsets, np.full(len(problems), C), *by_machine, solvers)
-        )
-    return results, batch.solved
+        return Machines(
+            batch.betas[step, span], batch.held_out[step, span], offsets, bounds[step, own],
+            objectives, norms, violations, gaps, shortfalls, iterations.astype(int),
+            solvers[step, own],
+        )  # fmt: skip
+
+    return [errors.get(step) or machines(step) for step in range(len(path))]
 
 
-class _Path:
+class Path:
     """One machine under the general solver. Each solve starts from the one before."""
 
     def __init__(
-        self,
-        gram: Gram,
-        problems: Subproblems,
-        span: slice,
-        settings: Settings,
-        start: Any,
-        steps: int,
+        self, gram: Gram, problems: Subproblems, span: slice, settings: Settings, steps: int
     ) -> None:
-        self.gram, self.settings, self.start, samples = (
-            gram,
-            settings,
-            start,
-            problems.samples[span],
-        )
-        self.y, self.weight, self.factor = (
-            problems.y[span],
-            problems.weight[samples],
-            problems.factor[samples],
-        )
+        samples, self.y, self.settings = problems.samples[span], problems.y[span], settings
+        self.gram = gram if len(problems) == 1 else gram.subset(samples)
+        self.weight, self.factor = problems.weight[samples], problems.factor[samples]
         self.folds: Any = [] if problems.folds is None else problems.folds[:, samples]
-        self.solves = steps * (1 + len(self.folds))
+        self.steps = steps
+        self.start: Array | Solution | None = None
         self.working: Gram | None = None
-        self.machine: Machine | None = None
+        self.machine: Any = None
 
-    def solve(self, formulation: Formulation) -> tuple[Machine, Array | None]:
-        """The machine, and its held-out values if there are folds."""
-        settings, machine = self.settings, self.machine
+    def solve(self, formulation: Formulation) -> Machine:
+        settings, last = self.settings, self.machine
         dual = formulation(self.gram, self.y, self.weight, self.factor)
-        if self.working is None and self.solves > 1 and settings.solver != "cvxopt":
-            self.working = working_form(
-                dual.gram, settings.memory / 2, settings.tol < 1e-5, self.solves
-            )
+        if (
+            self.working is None
+            and settings.solver != "cvxopt"
+            and (self.steps > 1 or len(self.folds))
+        ):
+            self.working = self._working(dual.gram, self.steps)
         # Once no multiplier reaches its bound, a wider one changes nothing.
-        if not machine or (abs(machine.beta) >= machine.bound * self.factor * self.weight).any():
-            self.machine = machine = solve_machine(dual, settings, self.start, self.working)
-            self.start = machine.solution
-        if not len(self.folds):
-            return machine, None
-        held_out: Any = np.array(machine.values)
-        quick = replace(
-            settings, tol=max(settings.tol, FOLD_TOL), skip_certificate=True, report=lambda _: None
-        )
+        if not last or (abs(last.beta) >= last.bound * self.factor * self.weight).any():
+            self.machine = solve_machine(dual, settings, self.start, self.working)
+            self.start = self.machine.solution
+        return self.machine
+
+    def _working(self, gram: Gram, solves: int) -> Gram:
+        return working_form(gram, self.settings.memory / 2, self.settings.tol < 1e-5, solves)
+
+    def held_out(self, formulation: Formulation) -> Array:
+        """f at each sample, from a machine like the last that was trained without its fold."""
+        tol, values = max(self.settings.tol, FOLD_TOL), self.machine.values.copy()
+        quick = replace(self.settings, tol=tol, skip_certificate=True, report=partial(silent, 0))
+        # Only now may more be stored: asking for probabilities must not change the machine.
+        working = self.working and self._working(self.working, len(self.folds))
         for weight in self.folds:
             if (out := weight == 0).any():
                 dual = formulation(self.gram, self.y, weight, self.factor)
-                held_out[out] = np.asarray(
-                    solve_machine(dual, quick, self.start, self.working).values
-                )[out]
-        return machine, held_out
+                values[out] = np.asarray(solve_machine(dual, quick, self.start, working).values)[
+                    out
+                ]
+        return values
 
 
 def succeeded(result: Machines | Exception) -> Machines:

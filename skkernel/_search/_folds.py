@@ -192,27 +192,45 @@ class Path:
             self.solved = dict(zip(order, results, strict=True))
 
     def score(self, whole: View | None) -> list[Outcome]:
-        if not self.solved:
-            return self.outcomes
-        search, fold = self.search, self.fold
-        direct = whole if search.scoring.is_accuracy and not self.model.break_ties else None
-        samples = {
-            name: search.samples(rows, fold.train) if direct is None else rows
-            for name, rows in fold.rows.items()
-        }
+        solved: dict[int, Machines] = {}
         for c, result in self.solved.items():
-            outcome = self.outcomes[c]
-            with self.step(outcome):
-                machines = succeeded(result)
-                _fitting.warn_unless_converged(self.model, machines)
-                model = (
-                    self._model(c, machines) if direct is None else Voter(self, machines, direct)
+            with self.step(self.outcomes[c]):
+                _fitting.warn_unless_converged(self.model, succeeded(result))
+                solved[c] = succeeded(result)
+        search = self.search
+        for name, rows in self.fold.rows.items() if solved else ():
+            start = time.perf_counter()
+            if whole is not None and search.scoring.is_accuracy and not self.model.break_ties:
+                labels = self._predict(list(solved.values()), whole, rows)
+                scores = [search.scoring.accuracy(each, search.y, rows) for each in labels]
+            else:
+                X = search.samples(rows, self.fold.train)
+                scores = [
+                    search.scoring.attempt(self._model(*each), X, search.y, rows)
+                    for each in solved.items()
+                ]
+            for c, score in zip(solved, scores, strict=True):
+                self.outcomes[c].scores[name] = score
+                self.outcomes[c].score_time += (
+                    (time.perf_counter() - start) / len(solved) * (name == "test")
                 )
-            for name, rows in () if outcome.error else fold.rows.items():
-                start = time.perf_counter()
-                outcome.scores[name] = search.scoring.attempt(model, samples[name], search.y, rows)
-                outcome.score_time += (time.perf_counter() - start) * (name == "test")
         return self.outcomes
+
+    def _predict(self, solved: list[Machines], whole: Gram, rows: Array) -> list[Array]:
+        """The labels for each C of some rows of the Gram matrix, from one pass over them."""
+        problems, classes = self.training.problems, self.training.classes
+        assert classes is not None
+        steps, kept = (betas := np.array([each.beta for each in solved])).nonzero()
+        support, columns = np.unique(problems.samples[kept], return_inverse=True)
+        outputs = steps * len(problems) + problems.starts.searchsorted(kept, "right") - 1
+        ends = outputs.searchsorted(np.arange(len(solved) * len(problems) + 1))
+        coef = sparse.csr_array((betas[steps, kept], columns, ends), (len(ends) - 1, len(support)))
+        sums = whole.dot(self.fold.train[self.training.data.rows[support]], coef, rows)
+        table, by_step = ballot(len(classes.labels)), sums.reshape(len(solved), len(problems), -1)
+        return [
+            classes.labels[winners(table, values + each.offsets[:, None])]
+            for each, values in zip(solved, by_step, strict=True)
+        ]
 
     def _model(self, c: int, machines: Machines) -> Any:
         model = copy.copy(self.model)
@@ -221,21 +239,3 @@ class Path:
             training_input(model, model.kernel, self.fold.X)
             vars(model).update(_fitting.fitted_attributes(self.training, machines))
         return model
-
-
-class Voter:
-    """Just enough of a classifier for accuracy: it predicts rows of the Gram matrix, by number."""
-
-    def __init__(self, path: Path, machines: Machines, whole: Gram) -> None:
-        problems, classes = path.training.problems, path.training.classes
-        assert classes is not None
-        kept, self.labels = machines.beta.nonzero()[0], classes.labels
-        support, columns = np.unique(problems.samples[kept], return_inverse=True)
-        entries = machines.beta[kept], columns, kept.searchsorted(problems.starts)
-        self.coef = sparse.csr_array(entries, shape=(len(problems), len(support)))
-        self.whole, self.support = whole, path.fold.train[path.training.data.rows[support]]
-        self.offsets = machines.offsets[:, None]
-
-    def predict(self, rows: Array) -> Array:
-        values = self.whole.dot(self.support, self.coef, rows) + self.offsets
-        return self.labels[winners(ballot(len(self.labels)), values)]

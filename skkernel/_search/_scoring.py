@@ -52,6 +52,11 @@ class Scoring:
                 scores.append(error)
         return self._named(scores)
 
+    def accuracy(self, predicted: Array, y: Array, rows: Array) -> float:
+        """`attempt` for the default scorer, from the labels that were predicted for the rows."""
+        weight = _at(self.metadata[0].get("sample_weight"), rows, len(y))
+        return float(np.average(predicted == y[rows], weights=weight))
+
     def _named(self, scores: list[Any]) -> Any:
         several = isinstance(self.scorer, dict)
         return dict(zip(self.scorer, scores, strict=True)) if several else scores[0]
