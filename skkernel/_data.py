@@ -21,18 +21,23 @@ LISTED = np.dtype(object, metadata={"container": "list"})
 
 
 def is_frame(X: object) -> bool:
-    return not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X)
+    return not isinstance(
+        X, np.ndarray | sparse.sparray | sparse.spmatrix
+    ) and nw.dependencies.is_into_dataframe(X)
 
 
 def is_listed(X: object) -> bool:
     return isinstance(X, np.ndarray) and X.dtype.metadata == LISTED.metadata
 
 
-def as_numbers(X: Any) -> Data:
-    """Finite float64 vectors, dense or CSR. Clean input is not copied."""
+def as_numbers(X: Any, later: bool = False) -> Data:
+    """Finite float64 vectors, dense or CSR. Clean input is not copied.
+
+    `later` lets an array through unread, for a caller that checks it piece by piece.
+    """
     # check_array alone takes as long as a whole prediction for one row.
     plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
-    if plain and np.isfinite(X).all():
+    if plain and (later or np.isfinite(X).all()):
         return X
     return check_array(unmasked(as_passed(X)), accept_sparse="csr", dtype=float, input_name="X")
 

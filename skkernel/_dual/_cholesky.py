@@ -5,9 +5,8 @@ from scipy.linalg.blas import dtrsm
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from skkernel._data import Array
-from skkernel._pairwise._tiles import spans
 from skkernel._runtime._costs import DOUBLE, PASS
-from skkernel._runtime._threads import Workers
+from skkernel._runtime._threads import Workers, spans
 
 EPSILON = float(np.finfo(float).eps)
 # Larger matrices are factored in panels of this width, which threads share and Ctrl-C interrupts.

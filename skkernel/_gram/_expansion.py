@@ -1,7 +1,6 @@
 """Prediction: weighted sums of the kernel between new samples and support vectors."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ from scipy import sparse
 from skkernel._data import Array, Data, take
 from skkernel._gram._factored import feature_weights, is_explicit, mapped
 from skkernel._gram._tiled import MAX_ROUNDING
-from skkernel._pairwise._formula import Formula
-from skkernel._pairwise._tiles import Coefficients, Tiles, spans
+from skkernel._pairwise._tiles import Coefficients, Tiles
+from skkernel._pairwise._vectors import compact, used_columns
 from skkernel._runtime._costs import HAND_OFF, PASS
-from skkernel._runtime._threads import Workers
-from skkernel.kernels import Linear
+from skkernel._runtime._threads import Workers, spans
 from skkernel.kernels._scope import formula_of
 
 # A batch of samples has about this many features and outputs in all, but at least PANEL samples.
@@ -40,33 +38,43 @@ class Expansion:
     def __init__(
         self, kernel: Any, support: Data, coef: Data, offsets: Array, origin: Data = None
     ) -> None:
-        self.support, self.coef, self.offsets = support, coef, offsets[:, None]
-        self.formula: Formula | None = None
-        self.features: Callable[[Data], Data] = lambda X: X
-        self.cost = PASS * (coef.shape[0] + coef.nnz)
-        if kernel is None or not coef.shape[1]:
-            return
-        if origin is not None or is_explicit(kernel, support):
-            # The sum collapses to one linear function of the features for each output.
-            support = feature_weights(kernel, support, coef, origin)
-            self.features = partial(mapped, kernel, origin=origin)
-            kernel, coef = Linear(), sparse.eye_array(coef.shape[0])
-        self.formula = formula_of(kernel, support, largest=abs(coef.data).max(initial=1))
-        self.coefficients = Coefficients(coef)
-        self.cost = (
-            support.shape[0] * (self.formula.cost + self.coefficients.cost) + PASS * self.width
-        )
+        self.offsets, (outputs, count) = offsets[:, None], coef.shape
+        self.formula: Any = None
+        self.sums: Callable[[Data, Workers], Array]
+        # About how many numbers a sample takes, and its cost.
+        self.width, self.cost = outputs, PASS * outputs
+        if not count:
+            self.sums = lambda X, workers: np.zeros((outputs, X.shape[0]))
+        elif kernel is None:
+            self.sums = lambda X, workers: coef @ np.array(X[:, support].T, float, order="C")
+            self.width, self.cost = outputs + count, PASS * (count + coef.nnz)
+        elif origin is not None or is_explicit(kernel, support):
+            self._collapse(kernel, feature_weights(kernel, support, coef, origin), origin)
+            self.width += support.size // count
+            self.cost = PASS * self.width
+        else:
+            self._expand(formula_of(kernel, support, largest=abs(coef.data).max(initial=1)), coef)
 
-    @cached_property
-    def width(self) -> int:
-        """About how many numbers a sample takes, with its outputs."""
-        if self.formula is None:
-            return sum(self.coef.shape)
-        stored = (
-            s.cost if s.layout and s.layout.left == "sparse" else s.width
-            for s in self.formula.statistics
+    def _collapse(self, kernel: Any, W: Data, origin: Data) -> None:
+        """With explicit features, each output is one linear function of them."""
+        W = compact(W, columns := used_columns(W))
+        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= max(16 * BATCH_ENTRIES, 2 * W.nnz):
+            W = W.toarray()
+        W = W.T.tocsr() if sparse.issparse(W) else np.ascontiguousarray(W.T)
+
+        def sums(X: Data, workers: Workers) -> Array:
+            values = compact(mapped(kernel, X, origin), columns) @ W
+            return (values.toarray() if sparse.issparse(values) else values).T
+
+        self.sums = sums
+
+    def _expand(self, formula: Any, coef: Data) -> None:
+        self.formula, self.coef = formula, (weights := Coefficients(coef))
+        self.sums = lambda X, workers: Tiles.of(formula, formula.samples, formula.embed(X)).sums(
+            workers, weights
         )
-        return int(len(self.offsets) + sum(stored))
+        self.width += int(sum(min(each.width, each.cost) for each in formula.statistics))
+        self.cost = coef.shape[1] * (formula.cost + weights.cost) + PASS * self.width
 
     def apply(
         self, X: Data, finish: Finish, undecided: Callable[[Array, Array], Array] | None = None
@@ -98,13 +106,7 @@ class Expansion:
 
     def _values(self, X: Data, workers: Workers) -> Array:
         with np.errstate(all="ignore"):
-            if formula := self.formula:
-                tiles = Tiles.of(formula, formula.samples, formula.embed(self.features(X)))
-                values = tiles.sums(workers, self.coefficients) + self.offsets
-            elif self.coef.shape[1]:
-                values = self.coef @ np.array(X[:, self.support].T, float, order="C") + self.offsets
-            else:
-                values = self.offsets.repeat(X.shape[0], axis=1)
+            values = self.sums(X, workers) + self.offsets
         if not np.isfinite(values).all():
             raise ValueError("The kernel is not finite for some rows of X: they are too large.")
         return values
@@ -112,11 +114,8 @@ class Expansion:
     def _suits_float32(
         self, X: Data, undecided: Callable[[Array, Array], Array], workers: Workers
     ) -> bool:
-        if (
-            not self.formula
-            or self.formula.samples.count <= PANEL
-            or not self.formula.rounding < MAX_ROUNDING
-        ):
+        formula = self.formula
+        if not (formula and formula.samples.count > PANEL and formula.rounding < MAX_ROUNDING):
             return False
         rough = self._rough(take(X, slice(PANEL // 2)), workers)
         return bool(rough and undecided(*rough).mean() < 1 - DECIDED)
@@ -124,15 +123,14 @@ class Expansion:
     def _rough(self, X: Data, workers: Workers) -> tuple[Array, Array] | None:
         """Values from float32, and a bound on the error of each; None if there is no bound."""
         formula = self.formula
-        assert formula
         with np.errstate(all="ignore"):
-            samples = formula.embed(self.features(X))
+            samples = formula.embed(X)
             tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
-            if not (both := tiles.bounded_sums(workers, self.coefficients)):
+            if not (both := tiles.bounded_sums(workers, self.coef)):
                 return None
             values, errors = (
                 both[0] + self.offsets,
-                both[1] + 1e-20 * (1 + abs(self.coef.data).sum()),
+                both[1] + 1e-20 * (1 + abs(self.coef.rows.data).sum()),
             )
             # The bound is of first order, and leaves out overflow.
             trusted = np.isfinite(values + errors).all(axis=0)

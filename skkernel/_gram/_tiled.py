@@ -8,9 +8,9 @@ import numpy as np
 from skkernel._data import Array, Data
 from skkernel._gram._base import Gram, Loop
 from skkernel._pairwise._formula import Formula, Samples
-from skkernel._pairwise._tiles import Coefficients, Tiles, spans
+from skkernel._pairwise._tiles import Coefficients, Tiles
 from skkernel._runtime._costs import READ
-from skkernel._runtime._threads import Workers
+from skkernel._runtime._threads import Workers, spans
 
 # float32 is tried if its relative error is below this; the solver checks the outcome in float64.
 MAX_ROUNDING = 3e-4

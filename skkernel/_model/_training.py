@@ -11,8 +11,8 @@ from skkernel._data import Array, Data, as_array, take, unmasked
 from skkernel._model._copies import first_copies
 from skkernel._model._input import columns_read
 from skkernel._pairwise._table import has_missing
-from skkernel._pairwise._tiles import spans
 from skkernel._pairwise._vectors import as_csr
+from skkernel._runtime._threads import spans
 from skkernel.kernels._reading import Reading
 
 

@@ -10,8 +10,8 @@ from skkernel._data import Array, as_numbers
 from skkernel._pairwise._derivative import Dual
 from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, evaluate
 from skkernel._pairwise._formula import Formula, Source
-from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles, spans
-from skkernel._runtime._threads import Workers
+from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles
+from skkernel._runtime._threads import Workers, spans
 
 
 def gradient(formula: Formula, size: int, workers: Workers) -> Array:

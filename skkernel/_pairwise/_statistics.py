@@ -20,6 +20,7 @@ from skkernel._pairwise._vectors import (
     used_columns,
 )
 from skkernel._runtime._costs import CALL, READ, SPARSE
+from skkernel._runtime._threads import in_blocks
 
 Embedded = Any  # samples in the form that a statistic reads; with `astype` if float32 is allowed
 
@@ -186,35 +187,43 @@ class FeatureSum(Statistic):
         return FeatureSum(self.kind, self.non_negative, self.weights, exact=True)
 
     def fit(self, X: Data) -> Vectors:
-        X = as_numbers(X)
-        n, self.features = X.shape
+        n, self.features = (X := as_numbers(X, later=True)).shape
         if self.weights is not None and len(self.weights) != self.features:
             raise ValueError(
                 f"The kernel has {len(self.weights)} length scales, but X has {self.features}"
                 " features."
             )
         self.columns = used_columns(X) if self.weights is None else None
-        X = compact(self._checked(X), self.columns, self.sum.degree)
+        X = self._narrowed(X)
         self.origin, self.width = self._origin(X), X.shape[1]
         sample = X if sparse.issparse(X) else X[:: n // 64 + 1]
-        if self.origin is not None:
-            sample = shift(sample, self.origin)
+        sample = sample if self.origin is None else shift(sample, self.origin)
         stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
         storage = self._choose_layout(n, stored / sample.shape[0])
+        expanded = storage == "sparse" or (self.kind == "sqeuclidean" and not self.exact)
+        self.layout = Layout(storage, storage, self.kind, self.is_distance and expanded)
         self.cost *= self.sum.cost
-        quick = self.kind == "sqeuclidean" and not self.exact
-        self.layout = Layout(
-            storage, storage, self.kind, self.is_distance and (quick or storage == "sparse")
-        )
-        if self.exact and self.layout.expanded:
-            self.refine = self._subtract_close_pairs
         vectors = self._vectors(X)
         if not self.exact:
             largest = vectors.norms.max()
-            self.worst = (
-                (0.0, 2 * self.sum.degree * largest) if self.is_distance else (largest, largest)
-            )
+            self.worst = (0, 2 * self.sum.degree * largest) if self.is_distance else (largest,) * 2
+        elif expanded:
+            self.refine = self._subtract_close_pairs
         return vectors
+
+    def embed(self, X: Data) -> Vectors:
+        return self._vectors(self._narrowed(as_numbers(X, later=True)))
+
+    def _narrowed(self, X: Data) -> Data:
+        """X checked, and without the columns that the reference samples leave empty."""
+        if (features := X.shape[1]) != self.features:
+            raise ValueError(f"Cannot compare vectors of {features} and {self.features} features.")
+        values = as_csr(X).data if self.non_negative and sparse.issparse(X) else X
+        if self.non_negative and (lowest := values.min(initial=0)) < 0:
+            raise ValueError(
+                f"{self.non_negative} needs non-negative values, such as counts; X has {lowest:g}."
+            )
+        return compact(X, self.columns, self.sum.degree)
 
     def _origin(self, X: Data) -> Data | None:
         """Distances are measured from the middle of the data, lest an offset drown them."""
@@ -224,42 +233,40 @@ class FeatureSum(Statistic):
         if self.exact:  # only a column within a factor of two of its middle is shifted exactly
             ends = middle, X.min(axis=0), X.max(axis=0)
             middle, low, high = (np.ravel(e.toarray() if sparse.issparse(e) else e) for e in ends)
-            return np.where(np.maximum(middle - low, high - middle) <= abs(middle) / 2, middle, 0)[
-                None
-            ]
-        return middle
-
-    def _checked(self, X: Data) -> Data:
-        if X.shape[1] != self.features:
-            raise ValueError(
-                f"Cannot compare vectors of {X.shape[1]} and {self.features} features."
-            )
-        if (
-            self.non_negative
-            and (lowest := np.min(as_csr(X).data if sparse.issparse(X) else X, initial=0)) < 0
-        ):
-            raise ValueError(
-                f"{self.non_negative} needs non-negative values, such as counts; X has {lowest:g}."
-            )
-        return X
-
-    def embed(self, X: Data) -> Vectors:
-        return self._vectors(compact(self._checked(as_numbers(X)), self.columns, self.sum.degree))
+            near = np.maximum(middle - low, high - middle) <= abs(middle) / 2
+            middle = np.where(near, middle, 0)[None]
+        return middle if (middle.nnz if sparse.issparse(middle) else middle.any()) else None
 
     def _vectors(self, X: Data) -> Vectors:
         assert self.layout
-        scale = None if self.weights is None else self.weights ** (1 / self.sum.degree)
-        if self.layout.left == "dense":
-            X = X.toarray() if sparse.issparse(X) else X
-            X = X if self.origin is None else shift(X, self.origin)
-            X = np.ascontiguousarray(X if scale is None else X * scale)
-            return Vectors(X, X, squared_norms(X) if self.sum.degree == 2 else abs(X).sum(axis=1))
-        if self.origin is not None and (sparse.issparse(self.origin) or self.origin.any()):
-            X = shift(X, self.origin)
-        X = as_csr(X)
-        data = X.data if scale is None else X.data * scale[X.indices]
-        rows = SparseRows.of(data, X.indices, X.indptr)
-        return Vectors(rows, rows, row_sums(X, abs(data) ** self.sum.degree))
+        degree, dense = self.sum.degree, self.layout.left == "dense"
+        scale = None if self.weights is None else self.weights ** (1 / degree)
+        X = X.toarray() if dense and sparse.issparse(X) else X
+
+        def moved(part: Data, out: Array | None = None) -> Data:
+            part = part if sparse.issparse(part) else as_numbers(part)
+            return part if self.origin is None else shift(part, self.origin, out)
+
+        if not dense:
+            if sparse.issparse(X):
+                X = as_csr(moved(X))
+            else:
+                X = sparse.vstack(in_blocks(lambda span: as_csr(moved(X[span])), *X.shape), "csr")
+            data = X.data if scale is None else X.data * scale[X.indices]
+            rows = SparseRows.of(data, X.indices, X.indptr)
+            return Vectors(rows, rows, row_sums(X, abs(data) ** degree))
+
+        unchanged = self.origin is None and scale is None and X.flags.c_contiguous
+        out, norms = X if unchanged else np.empty(X.shape), np.empty(len(X))
+
+        def fill(span: slice) -> None:
+            part = moved(X[span], out[span])
+            if not unchanged and (scale is not None or self.origin is None):
+                part = np.multiply(part, 1 if scale is None else scale, out=out[span])
+            norms[span] = squared_norms(part) if degree == 2 else abs(part).sum(axis=1)
+
+        in_blocks(fill, *X.shape)
+        return Vectors(out, out, norms)
 
     def _subtract_close_pairs(
         self, tile: Array, A: Vectors, rows: Index, B: Vectors, columns: Index

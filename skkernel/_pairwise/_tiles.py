@@ -19,7 +19,7 @@ from skkernel._pairwise._formula import Formula, Samples
 from skkernel._pairwise._statistics import Lookup, Statistic
 from skkernel._pairwise._vectors import SparseRows
 from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, MIRROR, UNINTERRUPTED
-from skkernel._runtime._threads import Workers, checkpoint
+from skkernel._runtime._threads import Workers, checkpoint, spans
 
 # With at most this many reference samples, a job that costs at most this is left to NumPy.
 SMALL_ROWS, SMALL_WORK = 128, 100 * CALL
@@ -28,11 +28,6 @@ TILE_ENTRIES, TILE_COLUMNS = 2**18, 512  # of a NumPy tile, which should stay in
 NARROW = 8  # columns that are too few for a wide panel
 # A share of the largest entry that rounding in float32 does not reach, even far from the origin.
 ASYMMETRY = 1e-3
-
-
-def spans(n: int, step: int) -> list[slice]:
-    """Slices of at most `step` that cover range(n)."""
-    return [slice(first, min(first + step, n)) for first in range(0, n, step)]
 
 
 class Coefficients:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from skkernel._data import Array, Data
+from skkernel._data import Array, Data, as_numbers
+from skkernel._runtime._threads import in_blocks
 
 
 class SparseRows(NamedTuple):
@@ -41,8 +42,8 @@ class Vectors:
     norms: Array
 
     def astype(self, dtype: Any) -> "Vectors":
-        left = self.left.astype(dtype)
-        right = left if self.right is self.left else self.right.astype(dtype)
+        left = _converted(self.left, dtype)
+        right = left if self.right is self.left else _converted(self.right, dtype)
         return Vectors(left, right, self.norms.astype(dtype))
 
     @cached_property
@@ -52,6 +53,14 @@ class Vectors:
     @cached_property
     def right_addresses(self) -> list[int]:
         return _addresses(self.right, self.norms)
+
+
+def _converted(vectors: Any, dtype: Any) -> Any:
+    if not isinstance(vectors, np.ndarray):
+        return vectors.astype(dtype)
+    out = np.empty(vectors.shape, dtype)
+    in_blocks(lambda span: np.copyto(out[span], vectors[span]), *out.shape)
+    return out
 
 
 def _addresses(vectors: Any, norms: Array) -> list[int]:
@@ -81,7 +90,7 @@ def compact(X: Data, columns: Array | None, degree: int = 2) -> Data:
     """Only these columns, and a last one with the `degree`-norm of each row's other entries."""
     if columns is None:
         return X
-    X, last = as_csr(X), len(columns)
+    X, last = as_csr(X if sparse.issparse(X) else as_numbers(X)), len(columns)
     indices = columns.searchsorted(X.indices)
     other = columns.take(indices, mode="clip") != X.indices
     data, indices[other] = np.where(other, abs(X.data) ** degree, X.data), last
@@ -117,10 +126,12 @@ def centre(X: Data) -> Data:
     return sparse.csr_array((middle[used], columns[used], [0, used.sum()]), (1, X.shape[1]))
 
 
-def shift(X: Data, origin: Data) -> Data:
+def shift(X: Data, origin: Data, out: Array | None = None) -> Data:
     """X less one row. Sparse data stays sparse in the columns where that row is 0."""
     if not sparse.issparse(X):
-        return np.subtract(X, origin.toarray() if sparse.issparse(origin) else origin, order="C")
+        return np.subtract(
+            X, origin.toarray() if sparse.issparse(origin) else origin, out, order="C"
+        )
     origin = sparse.csr_array(origin)
     if not origin.nnz:
         return X

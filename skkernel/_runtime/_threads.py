@@ -11,7 +11,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from skkernel._runtime._blas import LIMIT, limit_this_thread
-from skkernel._runtime._costs import HAND_OFF, UNINTERRUPTED
+from skkernel._runtime._costs import HAND_OFF, PASS, UNINTERRUPTED
+
+BLOCK = 2**17  # numbers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,6 +36,19 @@ def checkpoint() -> None:
     """`Workers.check`, for slow code far from the `Workers` that it runs under."""
     if workers := _current.get():
         workers.check()
+
+
+def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> list[Result]:
+    """function(span) for blocks of rows that stay in the cache, on the current call's threads."""
+    if rows * width <= BLOCK:
+        return [function(slice(0, rows))]
+    blocks = spans(rows, BLOCK // width + 1)
+    return (_current.get() or Workers()).map(function, blocks, rows * width * PASS)
+
+
+def spans(n: int, step: int) -> list[slice]:
+    """Slices of at most `step` that cover range(n)."""
+    return [slice(first, min(first + step, n)) for first in range(0, n, step)]
 
 
 class Workers:

@@ -14,9 +14,9 @@ from skkernel._data import Array, Data, as_numbers, as_samples, take
 from skkernel._pairwise._formula import Formula
 from skkernel._pairwise._gradient import gradient
 from skkernel._pairwise._statistics import FeatureSum
-from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles, spans
+from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles
 from skkernel._runtime._costs import HAND_OFF, PASS
-from skkernel._runtime._threads import Workers
+from skkernel._runtime._threads import Workers, spans
 from skkernel.kernels._operators import Operators
 from skkernel.kernels._parameters import Parameterized
 from skkernel.kernels._scope import Scope, dual_formula_of, formula_of
