@@ -184,8 +184,8 @@ def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, 
     order, guess = np.argsort(gram.dot(sample, weight[sample])), np.zeros(n)
     guess[order] = np.clip(total - (weight[order].cumsum() - weight[order]), 0, weight[order])
     # Gradients are in proportion to the weights and to the kernel: tol must not outgrow them.
-    scale = total * abs(gram.diagonal).mean()
-    unit = min(1.0, scale) or 1.0
+    unit = min(1.0, total * abs(gram.diagonal).mean()) or 1.0
+    scale = total * (gram.sizes[0] or gram.sizes[1])
     problem = Problem.between(np.zeros(n), weight, totals=(total,), unit=unit)
     # Predictions round differently from gradients, by up to this share of the scale.
     rounding = min(max(1e-8 * tol, 1e-14), 1e-12)

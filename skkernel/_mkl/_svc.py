@@ -176,7 +176,7 @@ def _learner(training: Training, C: float, p: float, workers: Workers) -> Learne
     X, memory = training.data.distinct, training.settings.memory
     formulation, kernels = soft_margin(C), training.kernel.kernels
     grams = [
-        _kernel.gram_of(k, X, training.origin, workers, memory / len(kernels), C)
+        _kernel.gram_of(k, X, training.origin, workers, memory / len(kernels), training.largest(C))
         for _, k in kernels
     ]
     room = memory / 2

@@ -85,7 +85,8 @@ class Formula:
         self.keys: list[Hashable] = [source.key for source in self.sources]
         self._fit([source.statistic for source in self.sources], count)
         careful = [statistic.careful() for statistic in self.statistics]
-        if any(careful) and not self._distance_error() <= min(MAX_ERROR, MAX_TERM_ERROR / largest):
+        allowed = MAX_TERM_ERROR / max(largest, MAX_TERM_ERROR / MAX_ERROR)
+        if any(careful) and not self._distance_error() <= allowed:
             self.keys = [
                 (key, "careful") if s else key for key, s in zip(self.keys, careful, strict=True)
             ]

@@ -42,6 +42,7 @@ class DualModel(SolverArguments, Estimator):
     _kernel_: _kernel.Saved
     _origin_: Array | None
     _offsets_: Array
+    _implied_C = 1.0  # stands for C where there is none, to set the kernel's accuracy
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the model stays as it was.
@@ -73,7 +74,8 @@ class DualModel(SolverArguments, Estimator):
         return self
 
     def _solve(self, training: Training, guess: Any, workers: Workers, report: Report) -> Machines:
-        train = partial(_train, training, self._formulation(training), getattr(self, "C", 1), guess)
+        formulation, C = self._formulation(training), getattr(self, "C", self._implied_C)
+        train = partial(_train, training, formulation, C, guess)
         count, n_jobs = len(training.problems), getattr(self, "n_jobs", None)
         if n_jobs is None:
             return train(range(count), report, workers)

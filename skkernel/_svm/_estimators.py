@@ -100,6 +100,7 @@ class DualNuSVC(KernelArguments, DualClassifier):
 
     nu: float = 0.5
     n_jobs: int | None = None
+    _implied_C = 1e6  # a thin margin has huge coefficients; more would cost ordinary data float32
 
     def _formulation(self, training: Training) -> Formulation:
         check("nu", self.nu, SHARE)

@@ -51,6 +51,10 @@ class Training:
     problems: Subproblems
     settings: Settings
 
+    def largest(self, C: float) -> float:
+        """The widest bound on a coefficient, if that for a weight of 1 is C."""
+        return C * float((self.problems.weight * self.problems.factor).max())
+
 
 def check_arguments(model: Any) -> None:
     """Check the arguments that estimators share. Each checks those of its formulation."""
@@ -112,11 +116,11 @@ def plan(model: Any, data: TrainingSet, classes: Classes | None) -> Training:
 
 
 def training_gram(training: Training, workers: Workers, C: float) -> Gram:
-    """The Gram matrix of the distinct samples, accurate enough for coefficients up to C."""
+    """The Gram matrix of the distinct samples, accurate enough for a penalty of C."""
     kernel, data = _kernel.restore(training.kernel), training.data
     if not is_precomputed(kernel):
-        memory = training.settings.memory
-        return _kernel.gram_of(kernel, data.distinct, training.origin, workers, memory, C)
+        memory, largest = training.settings.memory, training.largest(C)
+        return _kernel.gram_of(kernel, data.distinct, training.origin, workers, memory, largest)
     gram = _kernel.stored(data.X, workers)
     return gram if len(data.rows) == len(gram) else gram.subset(data.rows)
 

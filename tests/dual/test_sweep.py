@@ -28,6 +28,8 @@ MID = range(FIRST, FIRST + int(os.environ.get("SKKERNEL_SWEEP_MID", 12)))
 FILL_VALUE = 1e20
 # Small problems with rows of very different norms, on which a solver can stall or lose Σ β.
 HARD = [2908, 3155, 6236, 20969, 23761, 30537, 32866]
+# One-class machines in which one such row must not set the scale.
+HARD += [1399, 11795, 21017, 21256, 24644]
 
 
 @dataclass
