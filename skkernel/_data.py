@@ -39,7 +39,14 @@ def as_numbers(X: Any, later: bool = False) -> Data:
     plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
     if plain and (later or np.isfinite(X).all()):
         return X
-    return check_array(unmasked(as_passed(X)), accept_sparse="csr", dtype=float, input_name="X")
+    return as_floats(unmasked(as_passed(X)), "X", accept_sparse="csr")
+
+
+def as_floats(values: Any, name: str, **options: Any) -> Data:
+    try:
+        return check_array(values, dtype=float, input_name=name, **options)
+    except OverflowError:
+        raise ValueError(f"Input {name} contains an integer too large for float64.") from None
 
 
 def as_samples(X: Any) -> Data:

@@ -18,6 +18,7 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual._certificate import certify
+from skkernel._dual._margin import is_flat
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram, Repeated
 
@@ -27,6 +28,10 @@ DENSITY_SAMPLES = 256
 OUTLYING = 100
 # The boxes that are tried in turn for C = inf, in units of the largest target over K(x, x).
 BOXES = 1e3, 1e6, 1e9
+# With more samples than this, C = inf is first tried on the quarter of them that lie closest.
+PART = 300
+# How often to go 40% of the way from a nu whose margin cannot be found to the largest feasible.
+RETREATS = 6
 
 
 @dataclass(slots=True)
@@ -56,6 +61,10 @@ class Dual:
     guess: Array | None = None
     fallbacks: Sequence[Problem] = ()
     """Problems to solve in turn, for as long as the decoded machine violates its conditions."""
+    part: "Dual | None" = None
+    """A smaller dual to solve first: if that has no minimum, nor has this one."""
+    retreat: Callable[[], "Dual | None"] = lambda: None
+    """What to solve instead if the solver finds no minimum."""
 
 
 Formulation = Callable[[Gram, Array, Array, Array], Dual]
@@ -76,14 +85,29 @@ def c_svc(gram: Gram, y: Array, weight: Array, factor: Array, *, C: float) -> Du
     return Dual(gram, Problem.between(-y, reach), decode, unbounded)
 
 
-def nu_svc(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float) -> Dual:
+def nu_svc(
+    gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, retreats: int = 0
+) -> Dual:
     lightest = factor.min()
     box = weight * (factor / lightest)  # class weights widen the box of the heavier class
     totals = np.bincount(y > 0, box)
     wanted = nu * totals.mean()
     half = min(wanted, totals.min())
+    true = Problem.between(np.zeros(len(y)), y * box, y > 0, (-half, half), unit=None)
+    # A flat kernel may have a good margin that is too thin to find. A narrower box is that of a
+    # larger nu, whose margin is wider. Its solution is feasible here, and is certified as such.
+    narrow = (half / totals.min()) ** (1 - 0.6**retreats)
+    problem = replace(true, lower=narrow * true.lower, upper=narrow * true.upper)
+
+    def retreat() -> Dual | None:
+        again = retreats < RETREATS and half < totals.min() and is_flat(gram)
+        return nu_svc(gram, y, weight, factor, nu=nu, retreats=retreats + 1) if again else None
 
     def decode(solution: Solution) -> Machine:
+        if retreats:
+            solution = certify(
+                true, solution.beta, solution.neg_gradient, solution, solution.offsets
+            )
         # The solution is scaled so that the margin lies at ±1.
         # Class weights may ask more of the lighter class than it has. All of it then violates the
         # margin, so any wider margin is optimal too: widen it, away from the heavier class.
@@ -96,14 +120,17 @@ def nu_svc(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float) -> 
             squared_norm=solution.squared_norm / unit**2,
         )
         values = offset - solution.neg_gradient / unit
-        return Machine(solution.beta / unit, offset, 1 / (lightest * unit), scaled, values)
+        if retreats and box @ (y * values < 0) > 2 * wanted:  # the flatness was not to blame
+            raise ValueError(unbounded)
+        beta, bound = solution.beta / unit, 1 / (lightest * unit)
+        return Machine(beta, offset, bound, scaled, values, strictness=not retreats)
 
-    problem = Problem.between(np.zeros(len(y)), y * box, y > 0, (-half, half), unit=None)
     unbounded = (
         f"With nu={nu}, no margin is left: the classes overlap by more than that share"
-        " (or max_iter stopped the solver too soon). Raise nu, or use a richer kernel."
+        " (or max_iter stopped the solver too soon). Raise nu, scale the data, or use a richer"
+        " kernel."
     )
-    return Dual(gram, problem, decode, unbounded)
+    return Dual(gram, problem, decode, unbounded, retreat=retreat)
 
 
 def epsilon_svr(
@@ -117,7 +144,13 @@ def nu_svr(gram: Gram, y: Array, weight: Array, factor: Array, *, C: float, nu: 
 
 
 def _regression(
-    gram: Gram, y: Array, weight: Array, C: float, epsilon: float, nu: float | None
+    gram: Gram,
+    y: Array,
+    weight: Array,
+    C: float,
+    epsilon: float,
+    nu: float | None,
+    part: bool = False,
 ) -> Dual:
     """The tube has the half-width epsilon, or else leaves out the share nu of the samples."""
     n, tail = len(y), 0.5 if nu is None else nu / 2
@@ -151,6 +184,14 @@ def _regression(
 
     def decode(raw: Solution) -> Machine:
         beta, solved = raw.beta[:n] + raw.beta[n:], raw
+        # If a part outgrows the second box with many free variables, four times as many samples
+        # outgrow float64, which would take long to find out.
+        if (
+            part
+            and abs(beta).max() >= ends[1]
+            and ((abs(beta) < ends[1]) & (beta != 0)).sum() > PART
+        ):
+            raise ValueError(unbounded)
         if nu is None:  # the model holds the net coefficients, so certify those
             net = np.concatenate([np.maximum(beta, 0), np.minimum(beta, 0)])
             solved = certify(problem, net, raw.neg_gradient, raw)
@@ -168,7 +209,13 @@ def _regression(
         f"No function of this kernel comes within epsilon={epsilon} of every target, or none that"
         " float64 can hold. Use a finite C, a larger epsilon or a richer kernel."
     )
-    return Dual(Repeated(gram, np.tile(np.arange(n), 2)), first, decode, unbounded, None, others)
+    dual = Dual(Repeated(gram, np.tile(np.arange(n), 2)), first, decode, unbounded, None, others)
+    if math.isinf(C) and n > PART:  # close samples are the hardest to give different values
+        sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
+        distance = gram.diagonal - 2 * gram.dot(sample, np.full(len(sample), 1 / len(sample)))
+        near = np.argsort(distance)[: n // 4]
+        dual.part = _regression(gram.subset(near), y[near], weight[near], C, epsilon, nu, True)
+    return dual
 
 
 def _quantiles(values: Array, weight: Array, shares: list[float]) -> Array:

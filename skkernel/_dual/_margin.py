@@ -14,22 +14,27 @@ from skkernel._runtime._costs import PASS
 # Quotients, relative to a typical K(x, x). Under the first, float64 cannot hold the margin. Under
 # the second, it is not worth more than so many passes over K, of at least so many rows, to find.
 UNRESOLVED, THIN, SEARCH, SEARCH_ROWS = 1e-13, 1e-5, 30, 5000
+# A kernel is flat if typical samples are this close, relative to K(x, x). It gets a longer search.
+FLAT, FLAT_SEARCH = 0.1, 200
+
+
+def is_flat(gram: Gram) -> bool:
+    """Whether K is nearly constant on typical samples, as heavy tails make a Gaussian. Its useful
+    margins are then as thin as powers of their distance.
+    """
+    K = gram.block(np.arange(0, len(gram), len(gram) // 32 + 1))
+    return bool(np.median(K.diagonal() + K.diagonal()[:, None] - 2 * K) < FLAT * gram.sizes[0])
 
 
 def require_margin(gram: Gram, point: Point, work: float = 0.0) -> None:
     """Give up on offsets that have not parted after this work, if the margin is that thin."""
     beta, n, typical = point.beta, len(gram), gram.sizes[0] or gram.sizes[1]
     limit, squared_norm = UNRESOLVED, -(beta @ point.neg_gradient)
-    if work > SEARCH * PASS * max(n, SEARCH_ROWS) ** 2 and typical:
-        gap = point.passes.sums(
-            *point.arrays, point.violations().offsets, beta, groups=point.groups
-        )[0]
-        if not gap < squared_norm:  # or else w separates the groups already
-            # A kernel that is nearly constant on typical samples, as heavy tails make a Gaussian,
-            # has its useful margins in powers of their small distance.
-            K = gram.block(np.arange(0, n, n // 32 + 1))
-            distance = np.median(K.diagonal() + K.diagonal()[:, None] - 2 * K) / typical
-            limit = max(limit, THIN * min(1, distance) ** 3)
+    passes = work / (PASS * max(n, SEARCH_ROWS) ** 2)
+    if passes > FLAT_SEARCH or (passes > SEARCH and not is_flat(gram)):
+        offsets = point.violations().offsets
+        gap = point.passes.sums(*point.arrays, offsets, beta, groups=point.groups)[0]
+        limit = limit if gap < squared_norm else THIN  # unless w separates the groups already
     limit *= typical * (beta @ beta)
     if squared_norm <= limit:  # but rounding has piled up in the gradient, perhaps in float32
         point.neg_gradient[:] = -gram.times(beta)

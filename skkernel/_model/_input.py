@@ -5,10 +5,19 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from skkernel._data import Array, Data, as_numbers, as_samples, is_frame, is_listed, take, unmasked
+from skkernel._data import (
+    Array,
+    Data,
+    as_floats,
+    as_numbers,
+    as_samples,
+    is_frame,
+    is_listed,
+    take,
+    unmasked,
+)
 from skkernel._model._plain import frame_from_plain, frame_to_plain
 from skkernel._pairwise._table import as_cells, position_of
 from skkernel.kernels._reading import EVERYTHING, Reading, is_function, readers, reading
@@ -26,7 +35,7 @@ def reads_vectors(kernel: Any) -> bool:
 def as_input(kernel: Any, X: object) -> Data:
     """X in the form that the kernel reads."""
     if is_precomputed(kernel):
-        return check_array(unmasked(X), dtype=np.float64, input_name="X")
+        return as_floats(unmasked(X), "X")
     if reads_vectors(kernel):
         return as_numbers(X)
     samples = as_samples(X)

@@ -192,12 +192,16 @@ def solve_machine(
     dual: Dual, settings: Settings, guess: Array | Solution | None, working: Gram | None
 ) -> Machine:
     """Solve a dual and decode it, until the machine's own gap is small enough."""
+    if dual.part:
+        solve_machine(dual.part, settings, None, None)
     problem, *fallbacks = dual.problem, *dual.fallbacks
     guess, own, iterations = dual.guess if guess is None else guess, settings, 0
     for _ in range(1 + len(fallbacks) + RETRIES):
         try:
             guess = solution = solve(dual.gram, problem, own, guess, working)
         except UnboundedError:
+            if easier := dual.retreat():
+                return solve_machine(easier, settings, None, working)
             raise ValueError(dual.unbounded) from None
         solution.iterations = iterations = iterations + solution.iterations
         machine, tol = dual.decode(solution), own.tol

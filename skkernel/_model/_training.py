@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 
-from skkernel._data import Array, Data, as_array, take, unmasked
+from skkernel._data import Array, Data, as_array, as_floats, take, unmasked
 from skkernel._model._copies import first_copies
 from skkernel._model._input import columns_read
 from skkernel._pairwise._table import has_missing
@@ -36,13 +36,10 @@ def as_targets(estimator: object, y: Any, n: int, warn: bool = True) -> Array:
 
 
 def as_weights(sample_weight: object, n: int) -> Array:
-    if sample_weight is None or np.isscalar(sample_weight):
-        sample_weight = np.full(n, 1.0 if sample_weight is None else sample_weight, float)
-        if 0 < sample_weight[0] < np.inf:
-            return sample_weight
-    weight = check_array(
-        _unpacked(sample_weight), ensure_2d=False, dtype=float, input_name="sample_weight"
-    )
+    if sample_weight is None:
+        return np.ones(n)
+    weight = np.full(n, sample_weight) if np.isscalar(sample_weight) else _unpacked(sample_weight)
+    weight = as_floats(weight, "sample_weight", ensure_2d=False)
     if weight.shape != (n,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n} rows.")
     if weight.min() < 0:

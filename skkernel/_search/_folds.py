@@ -130,7 +130,8 @@ class Runner:
             if is_precomputed(kernel):
                 return View(_kernel.stored(X, self.workers), np.arange(len(X)))
             if self.matrices is not None and not is_explicit(kernel, X):
-                return View(_kernel.checked(self.matrices.of(kernel, path.largest)), self.positions)
+                gram = self.matrices.of(kernel, path.training.largest(path.largest))
+                return View(_kernel.checked(gram), self.positions)
         except ValueError:
             pass  # each fold then meets the fault in its own rows, or does not
         return None

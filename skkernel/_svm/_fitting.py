@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 
 from skkernel._checks import BOOLEAN, POSITIVE, Allowed, Interval, check, check_jobs, warn
-from skkernel._data import Array
+from skkernel._data import Array, as_floats
 from skkernel._dual import Settings
 from skkernel._gram import Gram
 from skkernel._model import _classes, _kernel, _probability
@@ -82,7 +82,7 @@ def read_training_set(
     if isinstance(model, ClassifierMixin):
         classes, y, weight = _classes.encode(y, weight, model.class_weight)
     elif y.dtype != float:
-        y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        y = as_floats(y, "y", ensure_2d=False)
     return TrainingSet.of(X, y, weight, kernel), classes
 
 
@@ -176,7 +176,7 @@ def warn_unless_converged(model: Any, machines: Machines) -> None:
             f"The solver terminated early (max_iter={model.max_iter}). Raise max_iter."
             if 0 <= model.max_iter <= machines.iterations[worst]
             else "The likely cause is float64's precision, which a large C, a very small tol or"
-            " large kernel values exhaust. Scale the data, or lower C or the degree."
+            " large kernel values exhaust. Scale the data, lower C or the degree, or raise nu."
         )
         warn(
             f"{type(model).__name__} did not converge: the KKT violation is"

@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, make_classification
+from sklearn.exceptions import ConvergenceWarning
 
 from skkernel import DualNuSVC, DualSVC, DualSVR
 from skkernel._dual import _solve
 from skkernel._dual._cholesky import cholesky
+from skkernel._model import _solving
 from skkernel._runtime._threads import Workers
 from tests.truth import pair_certificates, regression_certificate
 
@@ -144,6 +146,34 @@ def test_nu_finds_the_thin_margin_that_heavy_tails_leave(seed):
     margins = (2 * y - 1) * model.decision_function(X)
     assert np.mean(margins < 0.99) <= 0.6 <= np.mean(margins < 1.01)
     assert model.alpha_.max() > 1e5
+
+
+@pytest.mark.parametrize("solver", ["auto", "smo", "cvxopt"])
+def test_nu_takes_a_wider_margin_if_heavy_tails_hide_its_own(solver):
+    X, y = make_classification(600, 6, flip_y=0.1, random_state=0)
+    X[0, 0] = 1e5
+    with pytest.warns(ConvergenceWarning, match="Scale the data"):
+        model = DualNuSVC(nu=0.2, solver=solver).fit(X, y)
+    assert model.score(X, y) > 0.8
+    # The certificate is that of nu=0.2, whose bound no multiplier reaches.
+    margins, bound = (2 * y - 1) * model.decision_function(X), model.alpha_.sum() / (0.2 * 600)
+    assert model.alpha_.max() < bound
+    found = max(
+        margins[(y == c) & (model.alpha_ > 0)].max() - margins[y == c].min() for c in (0, 1)
+    )
+    assert model.kkt_violation_[0] == pytest.approx(found, rel=1e-2)
+
+
+@pytest.mark.parametrize("width", [2, 5])
+def test_regression_without_a_bound_refuses_noise_from_a_part_of_it(width, monkeypatch):
+    X, y = noisy(4000, width)
+    sizes, solve = [], _solving.solve
+    monkeypatch.setattr(_solving, "solve", lambda K, *rest: sizes.append(len(K)) or solve(K, *rest))
+    with pytest.raises(ValueError, match="of every target"):
+        DualSVR(C=np.inf).fit(X, 1.0 * y)
+    assert max(sizes) <= 2 * 1000  # two variables for each sample
+    model = DualSVR(C=np.inf, epsilon=0.2).fit(X, np.sin(X[:, 0]))
+    assert abs(model.predict(X) - np.sin(X[:, 0])).max() == pytest.approx(0.2, abs=1e-3)
 
 
 @pytest.mark.parametrize("solver", ["smo", "cvxopt"])

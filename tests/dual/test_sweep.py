@@ -140,14 +140,20 @@ def class_pairs(case):
 
 
 def check_refusal(case, message):
-    """nu is too large for some pair of classes, or a feasible β shows that w all but vanishes."""
-    nu, weight, kernel = case.model.nu, case.weight, case.model.kernel
+    """nu is too large for some pair of classes, or leaves no margin."""
+    nu, weight = case.model.nu, case.weight
     shares = [np.average(first, weights=weight[rows]) for rows, first in class_pairs(case)]
     infeasible = nu > 2 * min(*shares, *(1 - share for share in shares))
     assert infeasible == ("infeasible" in message)
     if infeasible:
         return
     assert "no margin" in message
+    check_no_margin(case)
+
+
+def check_no_margin(case):
+    """For some pair of classes, a feasible β shows that w all but vanishes."""
+    nu, weight, kernel = case.model.nu, case.weight, case.model.kernel
     for solver, (rows, first) in itertools.product(["auto", "smo"], class_pairs(case)):
         X, half, beta = case.X[rows], nu * weight[rows].sum() / 2, np.zeros((1, len(weight)))
         reach = np.where(first, 1, -1) * weight[rows]
@@ -274,7 +280,10 @@ def check(case):
     if isinstance(model, DualNuSVR):
         hidden = model.nu * model.C - abs(betas).sum() / weight.sum()
         sizes = sizes + case.times(hidden * weight[None])[1]
-    if model.fit_status_:
+    if isinstance(model, DualNuSVC) and model.kkt_violation_.max() > 1:  # it took a larger nu
+        assert model.fit_status_
+        check_no_margin(case)
+    elif model.fit_status_:
         # float64 holds a decision value to about this, if every multiplier is at its bound.
         bound = np.zeros((1, len(X)))
         for rows, lower, upper, _ in problems:

@@ -167,6 +167,22 @@ def test_ties_cannot_be_broken_between_pairs():
         DualSVC(break_ties=True, decision_function_shape="ovo").fit(X, y).predict(X)
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
+@pytest.mark.parametrize(
+    "huge",
+    [
+        {"sample_weight": 10**400},
+        {"sample_weight": [1, 10**400]},
+        {"y": [1, 10**400]},
+        {"X": [[1, 0], [0, 10**400]]},
+    ],
+    ids=lambda huge: next(iter(huge)),
+)
+def test_an_integer_beyond_float64(huge, kernel):
+    with pytest.raises(ValueError, match=f"Input {next(iter(huge))} .* too large for float64"):
+        DualSVR(kernel=kernel).fit(**{"X": np.eye(2), "y": [0, 1]} | huge)
+
+
 def test_a_nu_that_leaves_no_margin():
     with pytest.raises(ValueError, match=r"no margin.*Raise nu"):
         DualNuSVC(kernel="linear", nu=0.05).fit(*clouds())
