@@ -20,6 +20,7 @@ from skkernel._runtime._operand import Operand
 CONSTANT, STATISTIC = "constant", "statistic"
 ROW, COLUMN = "row", "column"  # their argument's value at (x, x), and at (z, z)
 EXACT_DIAGONAL = "exact diagonal"  # its first argument, but at (x, x) its second
+PROBE = np.array([0, 1e-3, 0.3, 1.7, 40])  # values of a statistic at which a trace is checked
 
 Step = tuple[Any, tuple[int, ...]]
 """An operation and the positions of its arguments, or a kind of leaf and its number."""
@@ -191,16 +192,34 @@ def evaluate(
     return [values[output] for output in outputs]
 
 
-def trace(profile: Callable[..., Any], *arguments: Symbol) -> Any:
-    """profile(*arguments) as steps or, if it does what cannot be recorded, as one opaque step."""
+def trace(profile: Callable[..., Any], arguments: Sequence[Symbol], truth: Any = None) -> Any:
+    """profile(*arguments) as steps or, if it does what cannot be recorded, as one opaque step.
+
+    The steps must agree with the function `truth`, since code can tell a symbol from an array.
+    """
     try:
-        if isinstance(result := profile(*map(Symbol.copy, arguments)), Symbol):
+        result = profile(*map(Symbol.copy, arguments))
+        if isinstance(result, Symbol) and (truth is None or _agrees(result, truth, len(arguments))):
             return result
     except PerFeatureError:
         raise
     except Exception:  # a true fault comes again when the profile meets arrays
         pass
     return Symbol(functools.partial(_call, profile), *arguments)
+
+
+def _agrees(symbol: Symbol, truth: Callable[..., Any], count: int) -> bool:
+    expression = Expression([symbol])
+    if any(source.statistic.weights is not None for source in expression.statistics):
+        return True  # with a scale for each feature, it is no function of the plain statistic
+    leaves = {STATISTIC: PROBE, ROW: PROBE + 1, COLUMN: PROBE + 2}
+
+    def read(kind: str, number: int) -> Any:
+        return plain(expression.constants[number]) if kind is CONSTANT else leaves[kind]
+
+    (traced,) = evaluate(expression.steps, expression.outputs, read)
+    wanted = _call(truth, *list(leaves.values())[:count])
+    return np.allclose(traced, wanted, rtol=1e-9, atol=1e-300, equal_nan=True)
 
 
 def is_opaque(symbol: Symbol) -> bool:

@@ -62,7 +62,7 @@ class BaseKernel(Operators, Parameterized):
         samples = self._samples(X)
         if eval_gradient:
             return self._with_gradient(samples)
-        formula = formula_of(self, samples)
+        formula = formula_of(self, samples, own=True)
         if Y is None or (Y is X and not formula.opaque):
             return _gram_matrix(formula)
         Y = self._samples(Y)
@@ -76,7 +76,7 @@ class BaseKernel(Operators, Parameterized):
     def diag(self, X: Data) -> Array:
         """The diagonal of `kernel(X)`, without the rest of the matrix."""
         validate(self)
-        return _finite(formula_of(self, self._samples(X)).diagonal)
+        return _finite(formula_of(self, self._samples(X), own=True).diagonal)
 
     def _samples(self, X: Data) -> Data:
         if not self.requires_vector_input:
@@ -99,7 +99,7 @@ class BaseKernel(Operators, Parameterized):
             with _workers(formula, size * X.shape[0] ** 2 * PASS) as workers:
                 slopes = gradient(formula, size, workers)
         except TypeError:
-            formula = formula_of(self, X)
+            formula = formula_of(self, X, own=True)
             slopes = self._differences(X, formula)
         return _gram_matrix(formula), np.moveaxis(slopes, 0, -1)
 
@@ -109,9 +109,8 @@ class BaseKernel(Operators, Parameterized):
         for slope, direction in zip(slopes, np.eye(len(theta)), strict=True):
             for steps, weight in enumerate(DIFFERENCES, 1):
                 moved._set_theta(theta - steps * STEP * direction)
-                slope += (
-                    weight / STEP * (_gram_matrix(formula_of(moved, X, dict(formula.fitted))) - K)
-                )
+                other = formula_of(moved, X, dict(formula.fitted), own=True)
+                slope += weight / STEP * (_gram_matrix(other) - K)
         return slopes
 
     def is_stationary(self) -> bool:
@@ -170,7 +169,7 @@ class ProfileKernel(BaseKernel):
         check(f"{name}.statistic", getattr(self, "statistic", None), STATISTICS)
         counts = self.non_negative or self.statistic in ("chi2", "intersection")
         statistic = FeatureSum(self.statistic, name if counts else "")
-        return scope.profile(statistic, scope.bound(self).profile, self.uses_norms)
+        return scope.profile(statistic, self, self.uses_norms)
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""

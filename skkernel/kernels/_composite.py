@@ -8,6 +8,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array
+from skkernel._pairwise._derivative import plain
 from skkernel._pairwise._expression import COLUMN, EXACT_DIAGONAL, ROW, Symbol
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
@@ -165,5 +166,5 @@ class WeightedSum(Composite):
         kernels = zip(self._parts().values(), weights, strict=True)
         terms = [scope.term(kernel) if weight else scope.skip(kernel) for kernel, weight in kernels]
         factors = scope.parameter(weights, self.weights_bounds)
-        factors = factors if len(weights) > 1 else [factors]
+        factors = factors if np.ndim(plain(factors)) else [factors]
         return sum(factors[i] * terms[i] for i in weights.nonzero()[0].tolist())

@@ -51,8 +51,15 @@ PROFILES: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
 def _is_known(kernel: Any) -> bool:
     if type(kernel) is sk.Matern:
         return kernel.nu in (0.5, 1.5, 2.5, math.inf)
+    if isinstance(kernel, sk.Kernel) and hasattr(kernel, "_term"):
+        return _is_ours(kernel.__call__) or kernel._term is None
     plain = (sk.Sum, sk.Product, sk.Exponentiation, sk.ConstantKernel, sk.WhiteKernel, *PROFILES)
-    return type(kernel) in plain or (isinstance(kernel, sk.Kernel) and hasattr(kernel, "_term"))
+    return type(kernel) in plain
+
+
+def _is_ours(function: Any) -> bool:
+    """Whether no subclass has replaced this method."""
+    return str(getattr(function, "__module__", "")).startswith("skkernel.")
 
 
 def is_called(kernel: Any) -> bool:
@@ -60,17 +67,20 @@ def is_called(kernel: Any) -> bool:
     return any(callable(node) and not _is_known(node) for node in walk(kernel))
 
 
-def formula_of(kernel: Any, X: Data, fitted: Fitted | None = None, largest: float = 1.0) -> Formula:
-    """The kernel on the reference samples X."""
+def formula_of(
+    kernel: Any, X: Data, fitted: Fitted | None = None, largest: float = 1.0, own: bool = False
+) -> Formula:
+    """The kernel on the reference samples X. `own` asks for its term even if it can be called."""
     with np.errstate(all="ignore"):
-        return Formula(Scope(X).term(kernel), X.shape[0], fitted, largest)
+        root = kernel._term(Scope(X)) if own else Scope(X).term(kernel)
+        return Formula(root, X.shape[0], fitted, largest)
 
 
 def dual_formula_of(kernel: Any, X: Data) -> tuple[Formula, int]:
     """The same with derivatives, and the size of theta. A TypeError if they cannot be traced."""
     theta: list[float] = []
     with np.errstate(all="ignore"):
-        root = Scope(X, theta=theta).term(kernel)
+        root = kernel._term(Scope(X, theta=theta))
         if len(theta) != kernel.n_dims:
             raise TypeError("A parameter is inside a statistic or a function.")
         return Formula(root, X.shape[0]), len(theta)
@@ -115,27 +125,29 @@ class Scope:
             STATISTIC, value=Source((self.path, statistic.key), statistic, self.X, self.select)
         )
 
-    def profile(self, statistic: Statistic, profile: Callable[..., Any], own: bool) -> Any:
-        """The profile of a statistic and, if `own`, of its values at (x, x) and at (z, z)."""
+    def profile(self, statistic: Statistic, kernel: Any, own: bool) -> Any:
+        """A kernel's profile of a statistic and, if `own`, of its values at (x, x) and (z, z)."""
         pair = self.statistic(statistic)
-        term = trace(profile, pair, *[Symbol(side, pair) for side in (ROW, COLUMN) if own])
+        arguments = pair, *[Symbol(side, pair) for side in (ROW, COLUMN) if own]
+        truth = None if _is_ours(kernel.profile) else kernel.profile
+        term = trace(self.bound(kernel).profile, arguments, truth)
         if self.theta is not None and is_opaque(term):
             raise TypeError("An opaque profile has no derivatives.")
         return term
 
     def bound(self, kernel: Any) -> Any:
         """A twin of the kernel whose tunable parameters are float64, or dual numbers."""
-        twin = copy.copy(kernel)
-        for name in sorted(name[:-7] for name in vars(kernel) if name.endswith("_bounds")):
-            vars(twin)[name] = self.parameter(
-                getattr(kernel, name), getattr(kernel, f"{name}_bounds")
-            )
+        twin, state = copy.copy(kernel), vars(kernel)
+        for name in sorted(name for name in state if f"{name}_bounds" in state):
+            if not isinstance(state[name], str | None):
+                vars(twin)[name] = self.parameter(state[name], state[f"{name}_bounds"])
         return twin
 
-    def parameter(self, value: Any, bounds: Any) -> Any:
-        value = np.array(value, float).squeeze()[()]
+    def parameter(self, given: Any, bounds: Any) -> Any:
+        value = np.array(given, float)[()]
         if self.theta is None or isinstance(bounds, str) or not (free := np.ravel(value > 0)).any():
-            return value
+            return given if isinstance(given, int) and abs(given) < 2**53 else value
+        value = value.squeeze()[()]
         positions = np.where(free, len(self.theta) + free.cumsum() - 1, -1)
         self.theta.extend(np.ravel(value)[free])
         return Dual(value, {tuple(positions.tolist()): value})  # theta is the logarithm

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as sk
 from sklearn.metrics.pairwise import chi2_kernel
 
+from skkernel import DualSVC
 from skkernel._runtime._threads import Workers
 from skkernel.kernels import (
     Chi2,
@@ -61,6 +62,7 @@ FUSED = {
     "logarithms": lambda d, s: np.log(s + d) - np.log1p(d) + np.square(np.tanh(d / s)),
     "pieces": lambda d, s: np.where(d < s, np.maximum(0, 1 - d / s), np.clip(abs(d - 5), 1, 2)),
     "in place": in_place,
+    "type of the scale": lambda d, s: np.exp(-d / s) if np.isscalar(s) else d,
     "float": lambda d, s: np.exp(-d * math.log(s)),
 }
 CALLED = {
@@ -69,6 +71,8 @@ CALLED = {
     "booleans": lambda d, s: ((d < s) + (d < 2 * s)) * 1.0,
     "mixture": lambda d, s: np.exp(-d[..., None] / (s * SCALES)).sum(axis=-1),
     "branch": lambda d, s: d / s if (d >= 0).all() else d,
+    "type of the values": lambda d, s: np.exp(-d / s) if isinstance(d, np.ndarray) else d,
+    "zero to the zero": lambda d, s: 0.0**d + np.exp(-d / s),
 }
 
 
@@ -83,6 +87,35 @@ def test_a_profile_gives_what_numpy_gives(name):
     up, down = (function(SQUARED.copy(), 2 * math.exp(step)) for step in (1e-7, -1e-7))
     smooth = (abs(SQUARED - 2) > 0.01) & (abs(SQUARED - 4) > 0.02)
     assert_allclose(gradient[smooth, 0], (up - down)[smooth] / 2e-7, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("scale", "rate"),
+    [(2, lambda s: len(range(s))), (None, lambda s: s or 2), ("ab", len), ([2.0], sum)],
+)
+def test_a_parameter_reaches_the_profile_as_its_kind(scale, rate):
+    kernel = make(lambda d, s: np.exp(-d * rate(s)), scale=scale)
+    kernel.unrelated_bounds = (1, 2)
+    assert_allclose(kernel(X), np.exp(-2 * SQUARED), atol=1e-12)
+
+
+def test_a_parameter_behind_a_property_has_a_gradient():
+    class Hidden(Gaussian):
+        sigma = property(lambda self: self._sigma, lambda self, s: setattr(self, "_sigma", s))
+
+    gradient = Hidden(2.0)(X, eval_gradient=True)[1][..., 0]
+    assert_allclose(gradient, SQUARED / 4 * np.exp(-SQUARED / 8), atol=1e-9)
+
+
+def test_a_subclass_that_replaces_the_call_is_called():
+    class Doubled(Gaussian):
+        def __call__(self, X, Y=None, eval_gradient=False):
+            return 2 * super().__call__(X, Y)
+
+    y, K = X[:, 0] > 0, 2 * np.exp(-SQUARED / 2)
+    wanted = DualSVC(kernel="precomputed", tol=1e-8).fit(K, y).decision_function(K)
+    model = DualSVC(kernel=Doubled(), tol=1e-8).fit(X, y)
+    assert_allclose(model.decision_function(X), wanted, atol=1e-6)
 
 
 def test_a_fault_in_a_profile_reaches_the_user():
