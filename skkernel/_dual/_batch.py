@@ -76,7 +76,7 @@ class Batch:
         # Each machine in progress has room for one block of K, and for as many entries of its rows.
         room = int(settings.memory / 2 / min(len(sizes), PLENTY) / quick.dtype.itemsize)
         small = (
-            (work < (UNINTERRUPTED if len(sizes) >= PLENTY else 20 * HAND_OFF))
+            (work < (UNINTERRUPTED if len(sizes) >= PLENTY else 8 * HAND_OFF))
             & (sizes * np.minimum(sizes, STRIP) <= room)
             # float64 must hold the gradient well within tol, whatever the multipliers.
             & (EPSILON * exact.sizes[1] * bounds.max() * np.sqrt(sizes) < 1e-4 * settings.tol)

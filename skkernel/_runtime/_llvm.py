@@ -285,10 +285,12 @@ class Function:
         machine = target.create_target_machine(name, features, opt=2, jit=True)
         parsed = binding.parse_assembly(str(module))
         parsed.verify()
-        options = binding.create_pipeline_tuning_options(speed_level=1)
-        options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
-        passes = binding.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(parsed, passes)
+        # The code is already vectorised. LLVM's whole pipeline would only take time.
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(parsed, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
         self.engine = binding.create_mcjit_compiler(parsed, machine)  # owns the machine code
         self.engine.finalize_object()
         self.address = self.engine.get_function_address("run")
