@@ -108,4 +108,5 @@ class Batch:
             float(quick.rounding * exact.sizes[1]), budgets, jobs, exact_jobs,
             np.empty((threads, 2 * room), quick.dtype), int(quick.cost > MIRROR),
             self.betas, self.held_out, self.figures.reshape(-1, len(problems)), self.solved,
+            transposed=loop.launch.transposes,
         )  # fmt: skip

@@ -14,7 +14,7 @@ from skkernel._dual._passes import candidates, extremes, sums
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._dual._smo import ATTEMPTS, SAFETY
 from skkernel._dual._working_set import ROUGHLY
-from skkernel._pairwise._fused import call_loop
+from skkernel._pairwise._fused import MIRRORED, PLAIN, TRANSPOSED, call_loop
 from skkernel._runtime._native import Native
 from skkernel._runtime._spans import Matrix, assign, empty, reduce
 
@@ -26,7 +26,10 @@ WHOLE = 0.6  # a working set with this share of the variables takes them all
 class SmallGram:
     """The Gram matrix of some samples. `room` holds one block of it, and a cache of its rows."""
 
-    def __init__(self, samples: Any, order: Any, jobs: Any, room: Any, costly: Any) -> None:
+    def __init__(
+        self, samples: Any, order: Any, jobs: Any, room: Any, costly: Any, transposed: bool
+    ) -> None:
+        self.transposed = transposed
         self.code, self.samples, self.order, self.n = samples.code, samples, order, samples.size
         (self.job, self.exact_job), self.costly, self.capacity = jobs, costly, room.size // 2
         self.block_memory = room.memory
@@ -34,10 +37,10 @@ class SmallGram:
         (slots := empty(self.n, int))[:] = -1
         self.slots, self.now = slots, self.code.locals(rows=0, last_size=0)
 
-    def _store(self, rows: Any, columns: Any, out: Any, stride: Any, mirror: Any) -> None:
+    def _store(self, rows: Any, columns: Any, out: Any, stride: Any, mode: Any) -> None:
         call_loop(
             self.job, rows=rows, height=rows.size, columns=columns, width=columns.size,
-            out=out, stride=stride, places=self.order, mirror=mirror,
+            out=out, stride=stride, places=self.order, mode=mode,
         )  # fmt: skip
 
     def block(self, index: Any) -> Any:
@@ -54,7 +57,7 @@ class SmallGram:
             with code.range(now.known, size) as i, code.range(0, now.known) as j:
                 K[i][j] = K[j][i]
             rest = self.samples[index[now.known : size]].copy()
-            self._store(rest, rest, K[now.known][now.known : size], size, self.costly)
+            self._store(rest, rest, K[now.known][now.known : size], size, self.costly * MIRRORED)
         self.now.last_size = size
         return K
 
@@ -68,7 +71,10 @@ class SmallGram:
             rows = index[strip]
             missing = rows[(slots[rows] < 0).nonzero()[0]]
             new = self.samples[missing].copy()
-            self._store(new, self.samples, self.table[now.rows], self.n, 0)
+            sides = (self.samples, new) if self.transposed else (new, self.samples)
+            self._store(
+                *sides, self.table[now.rows], self.n, TRANSPOSED if self.transposed else PLAIN
+            )
             slots[missing] = self.order[now.rows : now.rows + new.size]
             now.rows += new.size
             with code.range(0, strip.size) as k:
@@ -240,13 +246,16 @@ def solve_machine(
     bounds: Any, path: Any, folds: Any,
     tol: Any, fold_tol: Any, certified: Any, noise: Any, budgets: Any,
     jobs: Any, exact_jobs: Any, room: Any, costly: Any,
-    betas: Any, held_out: Any, figures: Any, solved: Any, *, item: Any, thread: Any,
+    betas: Any, held_out: Any, figures: Any, solved: Any,
+    *, transposed: bool, item: Any, thread: Any,
 ) -> None:  # fmt: skip
     """All steps and folds of one machine. See `Batch.solve` for the arrays."""
     code, m = order.code, machines[item]
     span = slice(starts[m], starts[m + 1])
     samples, y = samples[span], signs[span]
-    gram = SmallGram(samples, order, (jobs[thread], exact_jobs[thread]), room[thread], costly)
+    gram = SmallGram(
+        samples, order, (jobs[thread], exact_jobs[thread]), room[thread], costly, transposed
+    )
     machine, filled = Machine(gram, y), empty(y.size)  # the share of its box that each variable had
     filled[:] = 0.0
     with code.when(guess.size > 0):

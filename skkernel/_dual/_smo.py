@@ -60,6 +60,7 @@ class _Attempt:
         if self.first_size and not any(problem.totals):
             _stretch(solver.gram, problem, self.point)
         self.error = 0.0  # of the gradient, for a row of norm 1 in feature space
+        self.known = self.point.beta, np.full(len(gram), np.nan)  # the last check's β and gradient
 
     def converge(self) -> Solution:
         """Descend to ever smaller violations, until the gap is small too and float64 agrees."""
@@ -137,11 +138,20 @@ class _Attempt:
                 doubtful |= point.beta != 0  # these make up the objective
             rows = (doubtful & ~done).nonzero()[0]
             if not len(rows):
+                self.known = point.beta.copy(), np.where(done, point.neg_gradient, np.nan)
                 return True
-            exact = -self.problem.p[rows] - self.gram.times(point.beta, rows)
+            exact = self._exact(rows)
             found = abs(exact - point.neg_gradient[rows]) / norms[rows]
             point.neg_gradient[rows], done[rows] = exact, True
             self.error = max(self.error, found.max())
+
+    def _exact(self, rows: Array) -> Array:
+        """The negative gradient in float64. What the last check found needs only an update."""
+        beta, exact = self.point.beta, self.known[1][rows]
+        old = ~np.isnan(exact)
+        exact[old] -= self.gram.times(beta - self.known[0], rows[old])
+        exact[~old] = -self.problem.p[rows[~old]] - self.gram.times(beta, rows[~old])
+        return exact
 
 
 def _stretch(gram: Gram, problem: Problem, point: Point) -> None:

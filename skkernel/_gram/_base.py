@@ -74,7 +74,7 @@ class Gram(ABC):
     def times(self, beta: Array, rows: Array | None = None) -> Array:
         """K[rows] @ beta, skipping the zeros of beta."""
         columns = beta.nonzero()[0]
-        if not len(columns):
+        if not len(columns) or (rows is not None and not len(rows)):
             return np.zeros(len(self if rows is None else rows))
         return self.dot(columns, beta[columns], rows)
 

@@ -1,5 +1,6 @@
 """Gram matrices that the tile loop computes or reads, and a cache of their rows."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 from skkernel._data import Array, Data
 from skkernel._gram._base import Gram, Loop
 from skkernel._pairwise._formula import Formula, Samples
-from skkernel._pairwise._tiles import Coefficients, Tiles
+from skkernel._pairwise._tiles import SMALL_ROWS, Coefficients, Tiles
 from skkernel._runtime._costs import READ
+from skkernel._runtime._native import Native
 from skkernel._runtime._threads import Workers, spans
 
 # float32 is tried if its relative error is below this; the solver checks the outcome in float64.
 MAX_ROUNDING = 3e-4
+PIECE = 2048  # entries of a stored row that one thread adds up
 
 
 class OnTiles(Gram):
@@ -80,6 +83,28 @@ class Stored(OnTiles):
 
     def block(self, index: Array, out: Array | None = None) -> Array:
         return self.between(index, index, out)
+
+    def dot(self, columns: Array, coef: Data, rows: Array | None = None) -> Array:
+        width = self.matrix.shape[1]
+        if coef.ndim > 1 or width <= SMALL_ROWS or (rows is not None and 8 * len(rows) < width):
+            return super().dot(columns, coef, rows)
+        # Long pieces of whole rows stream from memory three times as fast as tiles do.
+        out, cost = np.zeros(width), len(columns) * width * READ
+        arrays = (
+            out,
+            self.matrix,
+            np.ascontiguousarray(columns, int),
+            np.ascontiguousarray(coef, float),
+        )
+        _add_rows.share(self.workers, math.ceil(width / PIECE), (cost, cost), lambda: None, *arrays)
+        return out if rows is None else out[rows]
+
+
+@Native
+def _add_rows(out: Any, K: Any, rows: Any, coef: Any, *, item: Any, thread: Any) -> None:
+    piece = slice(item * PIECE, np.minimum((item + 1) * PIECE, out.size))
+    with out.code.range(0, rows.size) as r:
+        out[piece][:] = out[piece] + coef[r] * K[rows[r]][piece].astype(float)
 
 
 class Cached(Gram):

@@ -76,8 +76,13 @@ def _chain(slope: Any, tangent: Any) -> Any:
     """slope * tangent, where 0 times anything is 0: √(c d) has no slope in c where d is 0."""
     if isinstance(slope, int) and slope == 1:
         return tangent
-    term = slope * tangent
-    return np.where((slope == 0) | (tangent == 0), 0, term) if np.isnan(term).any() else term
+    if getattr(slope, "dtype", None) == np.bool_:
+        return np.where(slope, tangent, 0)
+    try:
+        with np.errstate(invalid="raise"):
+            return slope * tangent
+    except FloatingPointError:
+        return np.where((slope == 0) | (tangent == 0), 0, slope * tangent)
 
 
 class Inexact(Operand):

@@ -18,6 +18,10 @@ from skkernel._runtime import _llvm
 from skkernel._runtime._llvm import Code, Function, Value
 from skkernel._runtime._spans import Vector
 
+PERIOD = 48  # rows between two flushes, a multiple of every panel's height; more lose digits
+# How a tile is stored. MIRRORED computes only below the diagonal, and copies that above it.
+PLAIN, MIRRORED, TRANSPOSED = range(3)
+
 
 class Design(NamedTuple):
     """All that the machine code depends on."""
@@ -49,9 +53,8 @@ class Job(NamedTuple):
     out: Any
     stride: Any
     places: Any = 0
-    """For a stored tile, the row of `out` for each row."""
-    mirror: Any = 0
-    """1 to compute only below the diagonal, and copy that above it."""
+    """For a stored tile, the row of `out` for each row or, if TRANSPOSED, each column."""
+    mode: Any = PLAIN
     coef: Any = 0
     """For sums, with `indices` and `indptr`, a CSR matrix from rows to the `outputs`."""
     indices: Any = 0
@@ -94,7 +97,7 @@ class Loop(Function):
             segment = chunk // across
             start = (chunk - segment * across) * lanes
             count = np.minimum(job.width - start, lanes)
-            top = np.maximum(segment * job.segment, start * job.mirror)
+            top = np.maximum(segment * job.segment, np.where(job.mode == MIRRORED, start, 0))
             bottom = np.minimum((segment + 1) * job.segment, job.height)
             with code.when(top < bottom):
                 with code.range(0, lanes) as c:
@@ -110,7 +113,7 @@ class Loop(Function):
                         for panel in panels:
                             panel.accumulate(rows + i, height)
                         with code.range(0, height) as r:
-                            use.take(i + r, self._kernel(panels, leaves, r, rows[i + r]))
+                            use.take(i + r, begin, self._kernel(panels, leaves, r, rows[i + r]))
                     use.flush(begin, end)
                 for panel in panels:
                     panel.close()
@@ -144,29 +147,31 @@ class Loop(Function):
 
 
 class Store:
-    """Writes each row of the tile to `out`."""
+    """Writes the tile to `out`: as it is, transposed, or both."""
 
     def __init__(
         self, loop: Loop, job: Job, scratch: Value, segment: Value, start: Value, count: Value
     ) -> None:
         self.code, self.job, self.start, self.count = scratch.code, job, start, count
-        self.out, self.lanes = job.out.array(loop.design.dtype), loop.lanes
-        self.spare = self.code.buffer(loop.design.dtype, loop.lanes)
+        self.out, self.places = job.out.array(loop.design.dtype), job.places.array(int)
+        self.recent = self.code.buffer(loop.design.dtype, loop.lanes, PERIOD)
 
-    def take(self, i: Value, kernel: Value) -> None:
-        row = self.out + (self.job.places.array(int)[i] * self.job.stride + self.start)
-        target = np.where(self.count < self.lanes, self.spare.address, row.address)
-        target.array(row.dtype, self.lanes)[0] = kernel  # type: ignore[attr-defined]
-        with self.code.when(self.count < self.lanes), self.code.range(0, self.count) as c:
-            row[c] = self.spare.vectors(0)[c]
+    def take(self, i: Value, begin: Value, kernel: Value) -> None:
+        code, kept = self.code, self.recent + (i - begin)
+        kept[0] = kernel
+        with code.when(self.job.mode < TRANSPOSED):
+            row = self.out + (self.places[i] * self.job.stride + self.start)
+            with code.when(self.count == kept.lanes):
+                row.vectors(kept.lanes)[0] = kernel
+            with code.when(self.count < kept.lanes), code.range(0, self.count) as c:
+                row[c] = kept.vectors(0)[c]
 
     def flush(self, begin: Value, end: Value) -> None:
-        """Mirror these rows while they are in the cache."""
-        code, out, stride = self.code, self.out, self.job.stride
-        with code.range(self.start, self.start + self.count * self.job.mirror) as j:
-            row, column = out + j * stride, out + j
-            with code.range(np.maximum(begin, j + 1), end) as i:
-                row[i] = column[i * stride]
+        code, mode = self.code, self.job.mode
+        with code.when(mode > PLAIN), code.range(0, self.count) as c:
+            row = self.out + self.places[j := self.start + c] * self.job.stride
+            with code.range(np.where(mode == MIRRORED, np.maximum(begin, j + 1), begin), end) as i:
+                row[i] = (self.recent + (i - begin)).vectors(0)[c]
 
 
 class Sums:
@@ -187,7 +192,7 @@ class Sums:
         with self.code.range(0, self.size) as k:
             self.totals[k] = 0.0
 
-    def take(self, i: Value, kernel: Any) -> None:
+    def take(self, i: Value, begin: Value, kernel: Any) -> None:
         job, planes = self.job, self.design.planes
         if planes == 2:  # the coefficient is rounded, and so is each addition until the next flush
             error = kernel.error + abs(kernel.value) * (

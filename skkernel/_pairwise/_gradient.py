@@ -1,30 +1,33 @@
 """The derivatives of a Gram matrix in theta, by evaluating its expression on dual numbers."""
 
-import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, as_numbers
-from skkernel._pairwise._derivative import Dual
+from skkernel._pairwise._derivative import Dual, plain
 from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, evaluate
 from skkernel._pairwise._formula import Formula, Source
-from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles
+from skkernel._pairwise._tiles import Tiles
+from skkernel._runtime._costs import PASS
 from skkernel._runtime._threads import Workers, spans
 
+STRIP = 2**15  # entries at a time; each step makes a few arrays of that size
 
-def gradient(formula: Formula, size: int, workers: Workers) -> Array:
-    """An array of shape (size, n, n), for a formula whose constants are dual numbers."""
+
+def gradient(formula: Formula, size: int, workers: Workers) -> tuple[Array, Array]:
+    """K and its derivatives, of shape (size, n, n), for a formula with dual numbers in it."""
     expression, n = formula.expression, formula.samples.count
-    tiles, out = Tiles.of(formula, formula.samples, formula.samples), np.zeros((size, n, n))
+    tiles = Tiles.of(formula, formula.samples, formula.samples)
+    small, K, out = tiles.is_small(n, n), np.empty((n, n)), np.zeros((size, n, n))
     own = formula.on_diagonal(formula.own, formula.samples, constant=lambda dual: dual)
     features = {s: _features(s) for s in formula.sources if s.weights is not None}
 
     def strip(rows: slice) -> None:
         def read(kind: str, number: int) -> Any:
             if kind is STATISTIC:
-                values = tiles.statistic(number, rows, slice(0, n), tiles.is_small(n, n))
+                values = tiles.statistic(number, rows, slice(0, n), small)
                 source = formula.sources[number]
                 return Dual(values, {source: 1.0}) if source in features else values
             if kind is CONSTANT:
@@ -32,15 +35,17 @@ def gradient(formula: Formula, size: int, workers: Workers) -> Array:
             return _at(own[number], n, (rows, None) if kind is ROW else slice(None))
 
         (kernel,) = evaluate(expression.steps, expression.outputs, read)
+        K[rows] = plain(kernel)
         for key, slope in getattr(kernel, "tangents", {}).items():
             if key in features:
                 _add_features(out[:, rows], key, features[key], rows, slope)
             elif key[0] >= 0:
-                out[key[0], rows] += slope
+                out[key[0], rows] = slope
 
     with np.errstate(all="ignore"):
-        workers.map(strip, spans(n, math.ceil(TILE_ENTRIES / 8 / n)), out.size * 10 * tiles.cost)
-    return out
+        workers.map(strip, spans(n, STRIP // n + 1), (K.size + out.size) * 5 * PASS)
+    # The fused loop's statistics are exactly symmetric, and so is every function of them.
+    return np.where(np.tri(n, dtype=bool), K, K.T) if small else K, out
 
 
 def _at(values: Any, n: int, index: Any) -> Any:

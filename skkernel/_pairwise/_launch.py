@@ -9,12 +9,20 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._pairwise._derivative import plain
 from skkernel._pairwise._formula import Samples
-from skkernel._pairwise._fused import Design, Job, Loop, fused_loop
+from skkernel._pairwise._fused import (
+    MIRRORED,
+    PERIOD,
+    PLAIN,
+    TRANSPOSED,
+    Design,
+    Job,
+    Loop,
+    fused_loop,
+)
 from skkernel._pairwise._vectors import SparseRows
 from skkernel._runtime._native import aligned
 from skkernel._runtime._threads import Workers
 
-PERIOD = 48  # rows between two flushes, a multiple of every panel's height; more lose digits
 SEGMENT = 16 * PERIOD  # rows in a chunk; fewer share out better, and lay out more panels
 MOST_SEGMENTS = 8  # of a sum, since each has its own copy of the result
 PANEL_BYTES = 2**24  # the most for a wide panel
@@ -44,6 +52,8 @@ class Launch:
             self.size += _lines(rows * vector)
         for a, b in zip(left.own, right.own, strict=True):
             inputs += [a.ctypes.data, b.ctypes.data]
+        # Sparse panels are slow to lay out, so those of a Gram matrix take its shorter side.
+        self.transposes = left is right and bool(self.slots)
         self.inputs = (ctypes.c_int64 * len(inputs))(*inputs)
 
     @classmethod
@@ -63,7 +73,10 @@ class Launch:
     ) -> None:
         assert out.dtype == self.left.dtype
         assert out.strides[1] == out.itemsize or out.shape[1] < 2
-        fields = out.ctypes.data, out.strides[0] // out.itemsize, places.ctypes.data, int(mirror)
+        mode = MIRRORED if mirror else PLAIN
+        if self.transposes and len(rows) < len(columns):
+            rows, columns, mode = columns, rows, TRANSPOSED
+        fields = out.ctypes.data, out.strides[0] // out.itemsize, places.ctypes.data, mode
         # SEGMENT is a multiple of every panel's width, so no two chunks share a mirrored corner.
         self._run(workers, rows, columns, SEGMENT, PERIOD, fields)
 

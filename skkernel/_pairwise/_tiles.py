@@ -19,12 +19,12 @@ from skkernel._pairwise._formula import Formula, Samples
 from skkernel._pairwise._statistics import Lookup, Statistic
 from skkernel._pairwise._vectors import SparseRows
 from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, MIRROR, UNINTERRUPTED
-from skkernel._runtime._threads import Workers, checkpoint, spans
+from skkernel._runtime._threads import Workers, checkpoint, in_blocks, spans
 
 # With at most this many reference samples, a job that costs at most this is left to NumPy.
 SMALL_ROWS, SMALL_WORK = 128, 100 * CALL
 MOST_STEPS = 150  # a longer expression takes longer to compile than it saves
-TILE_ENTRIES, TILE_COLUMNS = 2**18, 512  # of a NumPy tile, which should stay in the cache
+TILE_ENTRIES, TILE_ROWS = 2**18, 512  # of a NumPy tile, which should stay in the cache
 NARROW = 8  # columns that are too few for a wide panel
 # A share of the largest entry that rounding in float32 does not reach, even far from the origin.
 ASYMMETRY = 1e-3
@@ -208,7 +208,7 @@ class Tiles:
         """use(i, j, tile) for each tile. One thread has a whole strip of columns, top to bottom."""
         height, width = self._shape(rows, columns)
         entries = min(TILE_ENTRIES, math.ceil(UNINTERRUPTED / self.cost))
-        across = min(TILE_COLUMNS, 32 * math.ceil(entries**0.5 / 32))
+        across = 32 * math.ceil(entries / TILE_ROWS / 32)
         if not self.opaque and height * width * self.cost > HAND_OFF:  # a few strips to share
             across = min(across, 32 * math.ceil(width / 8 / 32))
         small = self.is_small(height, width)
@@ -279,10 +279,13 @@ def check_symmetric(K: Array, again: Callable[[], Array] | None = None) -> float
     """The largest asymmetry of K. A ValueError if it is more than rounding, or than the noise of a
     kernel that is estimated by sampling, which computing K `again` shows.
     """
-    worst = max(abs(K[s, s.start :] - K[s.start :, s].T).max() for s in spans(len(K), 256))
-    if worst > ASYMMETRY * max(K.max(), -K.min()) and not (
-        again and worst < 4 * abs(K - again()).max()
-    ):
+
+    def asymmetry(rows: slice) -> float:
+        return max(abs(K[rows, j] - K[j, rows].T).max() for j in spans(rows.stop, 512))
+
+    worst = max(in_blocks(asymmetry, len(K), min(len(K), 2048)))
+    rounding = worst <= ASYMMETRY * abs(K.diagonal()).max() or worst <= ASYMMETRY * abs(K).max()
+    if not (rounding or (again and worst < 4 * abs(K - again()).max())):
         raise ValueError(
             f"The Gram matrix is not symmetric: K[i, j] and K[j, i] differ by {worst:.3g}."
             " A kernel must have kernel(x, z) == kernel(z, x)."
