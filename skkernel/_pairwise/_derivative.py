@@ -29,10 +29,15 @@ PARTIALS: dict[Any, tuple[Callable[..., Any], ...]] = SMOOTH | {
     np.sin: (lambda y, a: np.cos(a),),
     np.cos: (lambda y, a: -np.sin(a),),
     np.absolute: (lambda y, a: np.sign(a),),
-    np.maximum: (lambda y, a, b: a >= b, lambda y, a, b: a < b),
-    np.minimum: (lambda y, a, b: a <= b, lambda y, a, b: a > b),
-    np.where: (lambda *_: 0, lambda y, c, a, b: c, lambda y, c, a, b: ~c),
+    np.maximum: (lambda y, a, b: np.where(a >= b, 1, 0), lambda y, a, b: np.where(a >= b, 0, 1)),
+    np.minimum: (lambda y, a, b: np.where(a <= b, 1, 0), lambda y, a, b: np.where(a <= b, 0, 1)),
+    np.where: (
+        lambda *_: 0,
+        lambda y, c, *_: np.where(c, 1, 0),
+        lambda y, c, *_: np.where(c, 0, 1),
+    ),
 }
+COMPARISONS = np.less, np.less_equal, np.equal, np.not_equal, np.greater_equal, np.greater
 
 
 def plain(operand: Any) -> Any:
@@ -58,13 +63,13 @@ class Dual(Operand):
             return NotImplemented
         values = list(map(plain, arguments))
         result = operation(*values)
-        if result.dtype == bool:
-            return result
+        if operation in COMPARISONS or not any(getattr(a, "tangents", None) for a in arguments):
+            return Dual(result, {}) if isinstance(result, Operand) else result
         if operation not in PARTIALS:
             return NotImplemented
         tangents: dict[Any, Any] = {}
         for partial, argument in zip(PARTIALS[operation], arguments, strict=True):
-            if isinstance(argument, Dual):
+            if getattr(argument, "tangents", None):
                 slope = partial(result, *values)
                 for key, tangent in argument.tangents.items():
                     term = _chain(slope, tangent)
@@ -76,13 +81,9 @@ def _chain(slope: Any, tangent: Any) -> Any:
     """slope * tangent, where 0 times anything is 0: √(c d) has no slope in c where d is 0."""
     if isinstance(slope, int) and slope == 1:
         return tangent
-    if getattr(slope, "dtype", None) == np.bool_:
-        return np.where(slope, tangent, 0)
-    try:
-        with np.errstate(invalid="raise"):
-            return slope * tangent
-    except FloatingPointError:
-        return np.where((slope == 0) | (tangent == 0), 0, slope * tangent)
+    if not (isinstance(slope, Operand) and isinstance(tangent, Operand)):
+        return slope * tangent
+    return np.where((slope == 0) | (tangent == 0), 0, slope * tangent)
 
 
 class Inexact(Operand):
