@@ -59,9 +59,9 @@ def feature_weights(kernel: Any, support: Data, coef: Data, origin: Data | None)
     """coef @ (φ(support) − φ(origin)), as accurately as the solver had it."""
     F = mapped(kernel, support, origin)
     W = accurate_product(coef, compact(F, columns := used_columns(F)))
+    W = W.tocsr() if sparse.issparse(W) else W
     if columns is None:
         return W
-    W = sparse.csr_array(W)
     return sparse.csr_array((W.data, columns[W.indices], W.indptr), (W.shape[0], F.shape[1]))
 
 

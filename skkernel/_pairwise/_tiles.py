@@ -216,7 +216,7 @@ class Tiles:
         def strip(j: slice) -> None:
             first, step = j.stop * mirror, math.ceil(entries / (j.stop - j.start))
             below = [slice(i, min(i + step, height)) for i in range(first, height, step)]
-            for i in [j] * mirror + below:
+            for i in [j, *below] if mirror else below:
                 checkpoint()
                 use(i, j, self.tile(_part(rows, i), _part(columns, j), small))
 

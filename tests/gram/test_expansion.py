@@ -13,8 +13,9 @@ from skkernel._gram import Expansion
 from skkernel._gram._factored import accurate_product
 from skkernel._model._classes import ballot, undecided, winners
 from skkernel._runtime._threads import Workers
-from skkernel.kernels import Chi2, Gaussian, Laplacian, Normalized, Polynomial, Sigmoid
+from skkernel.kernels import Chi2, Gaussian, Laplacian, Linear, Normalized, Polynomial, Sigmoid
 from tests.common import clouds
+from tests.truth import pair_coefficients
 
 KERNELS = [
     Gaussian(2),
@@ -100,3 +101,24 @@ def test_the_certificate_is_that_of_the_predictions_with_an_unscaled_column():
     residual = sign - model.decision_function(X)
     rises, falls = np.where(sign > 0, [alpha < 1, alpha > 0], [alpha > 0, alpha < 1])
     assert residual[rises].max() - residual[falls].min() <= model.kkt_violation_[0] + 1e-6
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("kernel", [Linear(), Normalized(Linear()), Polynomial(2)], ids=repr)
+def test_sparse_weights_that_leave_most_features_unused(kernel, classes):
+    X = np.zeros((40, 12))
+    X[:, 7] = np.arange(40) % 7 - 2.5
+    model = DualSVC(kernel=kernel, decision_function_shape="ovo")
+    model.fit(sparse.csr_array(X), y := np.arange(40) % 7 * classes // 7)
+    wanted = pair_coefficients(model, y) @ kernel(X, X + 1)
+    found = model.decision_function(X + 1).reshape(40, -1) - model.intercept_
+    assert_allclose(found, wanted.T, atol=1e-8)
+
+
+def test_a_careful_distance_on_sparse_rows_of_dense_data():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(260, 300)) * (random.random((260, 300)) < 0.1)
+    kernel = Normalized(sk.Matern(5, nu=0.5))
+    model = DualSVC(kernel=kernel).fit(X, np.arange(260) % 2)
+    wanted = model.dual_coef_[0] @ kernel.kernel(X[model.support_], X) + model.intercept_
+    assert_allclose(model.decision_function(X), wanted, atol=1e-9)
