@@ -1,12 +1,13 @@
 """The share of a one-thread fit that cannot be split among 16 threads.
 
-The fit runs on one thread, with clocks around `Workers.run`, `Workers.map` and every numba function
-that Python calls. Those predict its time on 16 threads:
+The fit runs on one thread, with clocks around `Workers.run`, `Workers.map` and every other call of
+compiled code: SMO and the solver's passes (`Native.run`), and numba functions. Those predict its
+time on 16 threads:
 
-- A `run` splits as many ways as its chunks and its cost allow.
-- A numba function does not split, but it releases the interpreter's lock. So in a `map`, the numba
-  functions and the runs of different items overlap, as far as the number of items, their cost and
-  `jobs` allow. A map takes at least as long as they do in its longest item.
+- A `Workers.run` splits as many ways as its chunks and its cost allow.
+- Other compiled code does not split, but it releases the interpreter's lock. So in a `map`, the
+  compiled code of different items overlaps, as far as the number of items, their cost and `jobs`
+  allow. A map takes at least as long as that code does in its longest item.
 - All else is serial: Python, in a map or not, and the clocks themselves. So are NumPy, SciPy and
   cvxopt, even where they release the lock, because that cannot be seen from here.
 
@@ -23,6 +24,7 @@ from numba.extending import is_jitted
 from threadpoolctl import threadpool_limits
 
 from skkernel._runtime._costs import HAND_OFF
+from skkernel._runtime._native import Native
 from skkernel._runtime._threads import Workers
 
 THREADS = 16
@@ -51,7 +53,7 @@ class _Clocks:
 
     def around_run(self, run):
         return self.around(
-            run, lambda workers, _, __, chunks, cost, *more: _ways(workers, chunks, cost)
+            run, lambda workers, _, __, chunks, cost, **options: _ways(workers, chunks, cost)
         )
 
     def around_map(self, map_):
@@ -80,6 +82,7 @@ def serial_share(call):
         stack.enter_context(threadpool_limits(1))
         stack.enter_context(patch.object(Workers, "run", clocks.around_run(Workers.run)))
         stack.enter_context(patch.object(Workers, "map", clocks.around_map(Workers.map)))
+        stack.enter_context(patch.object(Native, "run", clocks.around(Native.run)))
         for module in modules:
             for name, value in list(vars(module).items()):
                 if is_jitted(value):

@@ -15,6 +15,7 @@ from benchmarks.__main__ import main
 from benchmarks.data import Source, Workload, generate, small_classes
 from skkernel._runtime import _threads
 from skkernel._runtime._costs import HAND_OFF
+from skkernel._runtime._native import Native
 
 MACHINES = [("SVC", 2), ("SVC", 4), ("NuSVC", 3), ("SVR", 0), ("NuSVR", 0), ("OneClassSVM", 2)]
 TINY = ["fit", "--only", "heart", "--rows", "40"]
@@ -167,8 +168,11 @@ def test_serial_share_of_known_work(items, chunks, hand_offs, python, share, mon
     assert found == pytest.approx(share, abs=1e-12)
 
 
-def test_numba_functions_overlap_only_in_a_map(monkeypatch):
+@pytest.mark.parametrize("compiler", ["numba", "native"])
+def test_compiled_functions_overlap_only_in_a_map(compiler, monkeypatch):
     workers, loop = _threads.Workers(), numba.njit(lambda item: item)
+    if compiler == "native":
+        loop = partial(Native(lambda x, item: (x.sum() + item,)), np.arange(3))
     monkeypatch.setattr(_threads, "loop", loop, raising=False)
     monkeypatch.setattr(serial, "perf_counter", partial(next, iter(range(1000))))
     assert serial.serial_share(lambda: [_threads.loop(item) for item in range(32)]) == 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from skkernel._runtime._costs import CALL, HAND_OFF, MIRROR, SMO_STEP, UNINTERRU
 ROWS_READ = 512
 # So many machines keep all threads busy. Of fewer, only those too small to share are solved here.
 PLENTY = 16
-STRIP = 128  # rows of K that are computed at a time
+STRIP = 128  # rows of K that are computed at a time; more share the work, but need more room
 OVERHEAD = 400  # a step of SMO costs as much as this many more variables
 
 
@@ -37,76 +38,110 @@ class Subproblems:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    @property
+    def sizes(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
+
     def variables(self, first: int, end: int) -> slice:
         return slice(self.starts[first], self.starts[end])
 
     def entries_read(self) -> Array:
         """About how many entries of the Gram matrix each machine's solver reads."""
-        return (sizes := self.starts[1:] - self.starts[:-1]) * np.minimum(sizes, ROWS_READ)
+        return self.sizes * np.minimum(self.sizes, ROWS_READ)
+
+
+class Results(NamedTuple):
+    """The machines for each step of a path. The last axis is by variable or by machine."""
+
+    betas: Any
+    held_out: Any
+    """f at each sample, from a machine that was trained without it. Empty without folds."""
+    figures: Any
+    """Six rows a step: the offset, objective, squared norm, violation, gap and iterations."""
+    solved: Any
+    """For each machine, how many steps are solved. The next step's β is a start, or NaN."""
+
+    @classmethod
+    def empty(cls, problems: Subproblems, steps: int) -> "Results":
+        return cls(
+            betas=np.full((steps, len(problems.y)), np.nan),
+            held_out=np.empty((steps, 0 if problems.folds is None else len(problems.y))),
+            figures=np.zeros((6 * steps, len(problems))),
+            solved=np.zeros(len(problems), np.int64),
+        )
 
 
 class Batch:
-    """The results for each step of a path of C. The last axis is by variable or by machine.
+    """The machines for a path of C, and which of them are small enough to be solved here."""
 
-    Attributes
-    ----------
-    solved : for each machine, how many steps are solved. The next step's β is a start, or NaN.
-    figures : the offset, objective, squared norm, violation, gap and iterations.
-    """
+    def __init__(self, gram: Gram, problems: Subproblems, Cs: Array, settings: Settings) -> None:
+        self.problems, self.settings, self.steps = problems, settings, len(Cs)
+        weights = [problems.weight, *(() if problems.folds is None else problems.folds)]
+        self.bounds = (Cs[:, None, None] * problems.factor * weights).reshape(-1, len(gram))
+        entries, self.exact = problems.entries_read(), gram.entries()
+        self.quick = precision_for(self.exact, entries.sum() * len(Cs), settings.needs_float64)
+        self.work = entries * (self.quick.cost + SMO_STEP) + 5 * CALL  # of one solve of each
+        # Each machine in progress holds a block of K, and as many entries in a cache of rows.
+        self.all_room = settings.memory / 2 / self.quick.dtype.itemsize
+        self.room = int(self.all_room / min(len(problems), PLENTY))
 
-    def __init__(self, problems: Subproblems, Cs: Array) -> None:
-        self.problems, self.Cs, variables = problems, Cs, len(problems.y)
-        self.betas = np.full((len(Cs), variables), np.nan)
-        self.held_out = np.empty((len(Cs), 0 if problems.folds is None else variables))
-        self.figures = np.zeros((len(Cs), 6, len(problems)))
-        self.solved = np.zeros(len(problems), np.int64)
+    def _choose(self, numbers: range) -> Array:
+        """Those of these machines that are small and well scaled, the largest first."""
+        sizes = self.problems.sizes
+        brief = self.work < (UNINTERRUPTED if len(sizes) >= PLENTY else 8 * HAND_OFF)
+        fits = sizes * np.minimum(sizes, STRIP) <= self.room
+        # float64 must hold the gradient well within tol, whatever the multipliers.
+        noise = EPSILON * self.exact.sizes[1] * self.bounds.max() * np.sqrt(sizes)
+        suits = brief & fits & (noise < 1e-4 * self.settings.tol)
+        chosen = numbers.start + suits[numbers.start : numbers.stop].nonzero()[0]
+        return chosen[np.argsort(-sizes[chosen], kind="stable")]
 
     def solve(
-        self, gram: Gram, numbers: range, settings: Settings, fold_tol: float,
-        guess: Array | None, report: Callable[[], None],
-    ) -> None:  # fmt: skip
+        self,
+        results: Results,
+        numbers: range,
+        fold_tol: float,
+        guess: Array | None,
+        report: Callable[[], None],
+    ) -> None:
         """Solve those of these machines that are small and easy."""
-        problems, exact = self.problems, gram.entries()
-        weights = [problems.weight, *(() if problems.folds is None else problems.folds)]
-        # The largest multiplier of each sample, for each step: in the whole, then in each fold.
-        bounds = (self.Cs[:, None, None] * problems.factor * weights).reshape(-1, len(gram))
-        entries, sizes = problems.entries_read(), np.diff(problems.starts)
-        quick = precision_for(exact, entries.sum() * len(self.Cs), settings.tol < 1e-5)
-        work = entries * (quick.cost + SMO_STEP) + 5 * CALL
-        # Each machine in progress has room for one block of K, and for as many entries of its rows.
-        room = int(settings.memory / 2 / min(len(sizes), PLENTY) / quick.dtype.itemsize)
-        small = (
-            (work < (UNINTERRUPTED if len(sizes) >= PLENTY else 8 * HAND_OFF))
-            & (sizes * np.minimum(sizes, STRIP) <= room)
-            # float64 must hold the gradient well within tol, whatever the multipliers.
-            & (EPSILON * exact.sizes[1] * bounds.max() * np.sqrt(sizes) < 1e-4 * settings.tol)
-        )
-        chosen = numbers.start + small[numbers.start : numbers.stop].nonzero()[0]
-        if not (len(chosen) and (loop := quick.loop(0)) and (exact_loop := exact.loop(1))):
+        problems, quick, workers = self.problems, self.quick, self.quick.workers
+        chosen, (tiles, rows) = self._choose(numbers), quick.behind()
+        launch = len(chosen) and tiles and tiles.fusable and tiles.launch()
+        if not launch:
             return
-        from skkernel._dual._batch_rounds import solve_machines
+        exact_launch = self.exact.behind()[0].launch(outputs=1)
+        from skkernel._dual._batch_rounds import Task, run_machine
 
-        chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
-        samples, sizes = problems.samples, sizes[chosen]
-        if loop.index is not None:
-            samples, by_source = loop.index[samples], np.empty((len(bounds), loop.index.max() + 1))
-            by_source[:, loop.index], bounds = bounds, by_source
-        # After so many variable-steps of SMO, a solve is left to the general solver.
+        sizes, solves = problems.sizes[chosen], len(self.bounds)
         budgets = np.minimum((sizes + OVERHEAD) * (20 * sizes + 2000), UNINTERRUPTED // SMO_STEP)
-        room = min(room, int(sizes[0]) ** 2)
-        most = min(len(chosen), settings.memory / 2 / room / quick.dtype.itemsize)
-        cost = min(work[chosen].sum() * len(bounds), (most - 1) * HAND_OFF)
-        worst = (work[chosen].sum() + budgets.sum() * SMO_STEP / 10) * len(bounds)
-        threads = gram.workers.threads_for(cost)
-        jobs, _memory = loop.launch.jobs(threads)
-        exact_jobs, _exact_memory = exact_loop.launch.jobs(threads)
-        solve_machines.share(
-            gram.workers, len(chosen), (cost, worst), report,
-            np.arange(sizes[0] + 64), chosen, problems.starts, samples, problems.y,
-            np.empty(0) if guess is None else guess, bounds, len(self.Cs), len(weights),
-            float(settings.tol), float(fold_tol), not settings.skip_certificate,
-            float(quick.rounding * exact.sizes[1]), budgets, jobs, exact_jobs,
-            np.empty((threads, 2 * room), quick.dtype), int(quick.cost > MIRROR),
-            self.betas, self.held_out, self.figures.reshape(-1, len(problems)), self.solved,
-            transposed=loop.launch.transposes,
-        )  # fmt: skip
+        room, work = min(self.room, int(sizes[0]) ** 2), self.work[chosen].sum()
+        # The cost sets the number of threads, so it is held to what the memory allows.
+        cost = min(work * solves, (min(len(chosen), self.all_room / room) - 1) * HAND_OFF)
+        worst = (work + budgets.sum() * SMO_STEP / 10) * solves
+        threads = workers.threads_for(cost)
+        jobs, _scratch = launch.jobs(threads)
+        exact_jobs, _exact_scratch = exact_launch.jobs(threads)
+        task = Task(
+            counting=np.arange(sizes[0] + 64),
+            machines=chosen,
+            budgets=budgets,
+            starts=problems.starts,
+            samples=problems.samples,
+            rows=problems.samples if rows is None else rows[problems.samples],
+            signs=problems.y,
+            guess=np.ascontiguousarray([] if guess is None else guess, float),
+            bounds=self.bounds,
+            steps=self.steps,
+            solves_per_step=solves // self.steps,
+            tol=float(self.settings.tol),
+            fold_tol=float(fold_tol),
+            certified=not self.settings.skip_certificate,
+            noise=float(quick.rounding * self.exact.sizes[1]),
+            jobs=jobs,
+            exact_jobs=exact_jobs,
+            room=np.empty((threads, 2 * room), quick.dtype),
+            costly=int(quick.cost > MIRROR),
+            transposes=launch.transposes,
+        )
+        run_machine.share(workers, len(chosen), cost, task, results, worst=worst, report=report)

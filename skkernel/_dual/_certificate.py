@@ -14,9 +14,7 @@ def certificate(problem: Problem, point: Point, offsets: Array | None = None) ->
     """Measure how far a point is from optimal. The solution shares the point's arrays."""
     violations = point.violations()
     offsets = violations.offsets if offsets is None else offsets
-    gap, loss, linear = map(
-        float, point.passes.sums(*point.arrays, offsets, problem.p, groups=point.groups)
-    )
+    gap, loss, linear = point.sums(offsets, problem.p)
     squared_norm = -loss - float(offsets @ problem.totals) - linear
     objective, unit = -squared_norm / 2 - linear, unit_of(problem, offsets)
     violation = violations.largest / unit if unit > 0 else math.inf

@@ -33,7 +33,7 @@ def require_margin(gram: Gram, point: Point, work: float = 0.0) -> None:
     passes = work / (PASS * max(n, SEARCH_ROWS) ** 2)
     if passes > FLAT_SEARCH or (passes > SEARCH and not is_flat(gram)):
         offsets = point.violations().offsets
-        gap = point.passes.sums(*point.arrays, offsets, beta, groups=point.groups)[0]
+        gap = point.sums(offsets, beta)[0]
         limit = limit if gap < squared_norm else THIN  # unless w separates the groups already
     limit *= typical * (beta @ beta)
     if squared_norm <= limit:  # but rounding has piled up in the gradient, perhaps in float32

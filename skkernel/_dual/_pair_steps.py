@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skkernel._dual._passes import Variables, by_group
 from skkernel._runtime._native import Native
 from skkernel._runtime._spans import Span, assign, empty, reduce
 
@@ -16,9 +17,9 @@ PERIOD = 64  # steps between two extrapolations, each of which costs about ten
 class State:
     """The variables of a problem, and what a step needs of them in the precision of K."""
 
-    def __init__(self, K: Any, beta: Any, lower: Any, upper: Any, group: Any, groups: int) -> None:
-        self.K, self.beta, self.lower, self.upper = K, beta, lower, upper
-        self.code, self.real = beta.code, K.memory.dtype
+    def __init__(self, K: Any, point: Variables, groups: int) -> None:
+        _, beta, self.lower, self.upper, group = point
+        self.code, self.K, self.beta, self.real = beta.code, K, beta, K.memory.dtype
         self.members = [group == g for g in range(groups)]
         self.diagonal = Span(beta.size, self.real, lambda t: K[t.start][t.start], lanes=0).copy()
         # The negative gradient less its offset, which keeps it small; and both a period ago.
@@ -26,34 +27,28 @@ class State:
         self.last_beta = empty(beta.size)
 
 
-def smo(
-    K: Any, neg_gradient: Any, beta: Any, lower: Any, upper: Any, group: Any,
-    tol: Any, max_steps: Any, *, groups: int,
-) -> tuple[Any]:  # fmt: skip
+def smo(K: Any, point: Variables, tol: Any, max_steps: Any, *, groups: int) -> tuple[Any]:
     """Bring the violation within `tol`, in place, and return the number of steps that it took.
 
     If plain steps do not end soon, momentum joins them.
     """
-    code, state = beta.code, State(K, beta, lower, upper, group, groups)
+    neg_gradient, beta, lower, upper, group = point
+    code, state = beta.code, State(K, point, groups)
     now, start = code.locals(steps=0, streak=0, longest=0), empty(beta.size)
     with code.loop() as finish:
         free = (lower < beta) & (beta < upper)
         tops = [np.where(free & each, neg_gradient, -np.inf).max() for each in state.members]
-        offsets = [np.where(top > -np.inf, top, 0) for top in tops]
-        offset = offsets[0] if groups == 1 else np.where(state.members[0], *offsets)
+        offset = by_group(group, [np.where(top > -np.inf, top, 0) for top in tops], groups)
         excess = (neg_gradient - offset).astype(state.real)
-        assign(
-            (state.excess, excess),
-            (state.last_excess, excess),
-            (start, beta),
-            (state.last_beta, beta),
-        )
+        assign((state.excess, excess), (state.last_excess, excess))
+        assign((start, beta), (state.last_beta, beta))
 
         now.streak = now.longest = 0
         with code.loop() as stop:
             period = np.where(now.steps > 0, PERIOD, np.maximum(beta.size, 2 * PERIOD))
             wanted = np.minimum(period, max_steps - now.steps)
-            now.steps += (done := _pair_steps(state, tol, wanted))
+            done = _pair_steps(state, tol, wanted)
+            now.steps += done
             stop((done < wanted) | (now.steps == max_steps))
             now.longest = np.maximum(now.longest, now.streak)
             now.streak = _extrapolate(state, now.streak)
@@ -62,8 +57,8 @@ def smo(
         finish(now.longest < 2)
 
         # Momentum magnifies the rounding errors of the state: work it out anew, and go on.
-        with code.range(0, beta.size) as t, code.when(abs(change := beta[t] - start[t]) > 0):
-            neg_gradient[:] = neg_gradient - change * K[t].astype(float)
+        with code.range(0, beta.size) as t, code.when(abs(beta[t] - start[t]) > 0):
+            neg_gradient[:] = neg_gradient - (beta[t] - start[t]) * K[t].astype(float)
         finish(now.steps == max_steps)
     return (now.steps,)
 
@@ -90,14 +85,11 @@ def _pair_steps(state: State, tol: Any, max_steps: Any) -> Any:
             stop(now.steps == max_steps)
 
             # Find the j that gains most by falling as i rises.
-            slope, floor = (
-                top - (excess + fall),
-                float(info.eps) * abs(diagonal[i]) + 10 * float(info.tiny),
-            )
+            slope = top - (excess + fall)
+            floor = float(info.eps) * abs(diagonal[i]) + 10 * float(info.tiny)
             curvature = np.maximum(K[i] * -2 + (diagonal[i] + diagonal), floor)
-            (_, j), violation = reduce(
-                (np.argmax, slope * abs(slope) / curvature), (np.maximum, slope)
-            )
+            gain = slope * abs(slope) / curvature
+            (_, j), violation = reduce((np.argmax, gain), (np.maximum, slope))
             now.step, now.idle = zero, now.idle + 1
             with code.when(violation.astype(float) > tol):
                 ii, jj, ij = (each.astype(float) for each in (diagonal[i], diagonal[j], K[i][j]))
@@ -136,9 +128,11 @@ def _extrapolate(state: State, streak: Any) -> Any:
 
     # Clip to the box. What that takes from a group's sum goes to the next variables that moved.
     for member in state.members:
-        (moved,), now = (member & (abs(beta - last_beta) > 0)).nonzero(), code.locals(owed=0.0)
+        (moved,) = (member & (abs(beta - last_beta) > 0)).nonzero()
+        now = code.locals(owed=0.0)
         with code.range(0, 2), code.range(0, moved.size) as k:
-            value, lower, upper = beta[t := moved[k]], state.lower[t], state.upper[t]
+            t = moved[k]
+            value, lower, upper = beta[t], state.lower[t], state.upper[t]
             inside = (lower <= value) & (value <= upper)
             with code.when(~inside | (abs(now.owed) > 0)):
                 wanted = np.where(inside, value + now.owed, value)

@@ -63,22 +63,17 @@ class Point:
 
     @classmethod
     def of(cls, problem: Problem, beta: Array, neg_gradient: Array) -> "Point":
-        box = problem.lower, problem.upper, problem.group
-        return cls(
-            neg_gradient,
-            beta,
-            *box,
-            len(problem.totals),
-            COMPILED if len(beta) > INTERPRETED else _passes,
-        )
+        passes = COMPILED if len(beta) > INTERPRETED else _passes
+        lower, upper, groups = problem.lower, problem.upper, len(problem.totals)
+        return cls(neg_gradient, beta, lower, upper, problem.group, groups, passes)
 
     @classmethod
     def at(cls, gram: Gram, problem: Problem, beta: Array) -> "Point":
         return cls.of(problem, beta, -problem.p - gram.times(beta))
 
     @property
-    def arrays(self) -> tuple[Array, Array, Array, Array, Array]:
-        return self.neg_gradient, self.beta, self.lower, self.upper, self.group
+    def arrays(self) -> _passes.Variables:
+        return _passes.Variables(self.neg_gradient, self.beta, self.lower, self.upper, self.group)
 
     def __getitem__(self, index: Array) -> "Point":
         neg_gradient, beta, lower, upper, group = (array[index] for array in self.arrays)
@@ -99,26 +94,28 @@ class Point:
     def violations(self) -> Violations:
         largest, offsets, middles, count = 0.0, np.empty(self.groups), np.empty(self.groups), 0
         for g in range(self.groups):
-            top, bottom, free, total = self.passes.extremes(*self.arrays, member=g)
+            top, bottom, free, total = self.passes.extremes(self.arrays, member=g)
             ends = [end for end in (top, bottom) if math.isfinite(end)]
             middles[g] = sum(ends) / max(1, len(ends))
             offsets[g] = total / free if free else middles[g]
             largest, count = max(top - bottom, largest), count + free
         return Violations(float(largest), offsets, middles, count)
 
+    def sums(self, offsets: Array, p: Array) -> list[float]:
+        """The absolute duality gap, βᵀ(negative gradient − offset) and βᵀp."""
+        return list(map(float, self.passes.sums(self.arrays, offsets, p, groups=self.groups)))
+
     def candidates(
         self, offsets: Array, margin: float, with_free: bool = False
     ) -> tuple[Array, list[Side]]:
         """The free variables, and on each side the others that are within `margin` of violating."""
-        masks = self.passes.candidates(*self.arrays, offsets, float(margin), groups=self.groups)
+        masks = self.passes.candidates(self.arrays, offsets, float(margin), groups=self.groups)
         free, *sides = (mask.nonzero()[0] for mask in masks)
         found = []
         for variables, sign in zip(sides, (1, -1), strict=True):
             variables = np.concatenate([variables, free]) if with_free else variables
-            excess = (
-                self.neg_gradient[variables]
-                - offsets[self.group[variables] if self.groups > 1 else 0]
-            )
-            near = sign * excess > -margin if with_free else slice(None)
-            found.append(Side(variables[near], sign * excess[near]))
+            offset = offsets[self.group[variables] if self.groups > 1 else 0]
+            urgency = sign * (self.neg_gradient[variables] - offset)
+            near = urgency > -margin if with_free else slice(None)
+            found.append(Side(variables[near], urgency[near]))
         return free, found

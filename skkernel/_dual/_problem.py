@@ -67,6 +67,11 @@ class Settings:
     """A multiplier above this shows that the problem is unbounded."""
     report: Callable[[float], None] = lambda violation: None
 
+    @property
+    def needs_float64(self) -> bool:
+        """Whether tol is so small that a start in float32 would be wasted."""
+        return self.tol < 1e-5
+
 
 @dataclass(slots=True)
 class Solution:

@@ -30,7 +30,7 @@ def solve_smo(
 ) -> Solution:
     """Solve from a feasible β, or from a feasible solution whose gradient is taken on trust."""
     if working is None:
-        working = working_form(gram, settings.memory / 2, exact=settings.tol < 1e-5)
+        working = working_form(gram, settings.memory / 2, settings.needs_float64)
     effort, single = Effort(budget, settings.max_iter), working.dtype != gram.dtype
     attempt = _Attempt(gram, problem, WorkingSet(working, settings, effort), start)
     del working

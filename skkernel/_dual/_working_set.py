@@ -164,7 +164,7 @@ class WorkingSet:
         # Long runs let momentum build up, but Ctrl-C waits for them.
         limit = min(max(1000, 10 * n), 5 * UNINTERRUPTED // step, effort.max_steps - effort.steps)
         (steps,) = run_smo(
-            self.gram.matrix, *point.arrays, 0.98 * tol, int(limit), groups=point.groups
+            self.gram.matrix, point.arrays, 0.98 * tol, int(limit), groups=point.groups
         )
         effort.steps, effort.work = effort.steps + steps, effort.work + steps * step
         if steps == limit:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,6 @@ from skkernel._data import Array
 from skkernel._pairwise._tiles import Tiles
 from skkernel._runtime._costs import MIRROR
 from skkernel._runtime._threads import Workers
-
-
-class Loop(NamedTuple):
-    launch: Any
-    """The fused loop."""
-    index: Any = None
-    """Its number for each sample, if they differ."""
 
 
 class Gram(ABC):
@@ -86,9 +79,9 @@ class Gram(ABC):
         """The same matrix, in a form that is good for computing single entries."""
         return self
 
-    def loop(self, planes: int) -> "Loop | None":
-        """How compiled code can store entries (0) or sum rows (1), if it can."""
-        return None
+    def behind(self) -> tuple[Any, Array | None]:
+        """The `Tiles` that compute it, if any; and each sample's row in them, if that differs."""
+        return None, None
 
     def single(self) -> "Gram":
         """The same matrix in float32, if that is quicker and can hold it."""
@@ -119,10 +112,9 @@ class View(Gram):
     def entries(self) -> Gram:
         return type(self)(self.source.entries(), self.index)
 
-    def loop(self, planes: int) -> "Loop | None":
-        if not (loop := self.source.loop(planes)):
-            return None
-        return loop._replace(index=self.index if loop.index is None else loop.index[self.index])
+    def behind(self) -> tuple[Any, Array | None]:
+        tiles, rows = self.source.behind()
+        return tiles, self.index if rows is None else rows[self.index]
 
     def single(self) -> Gram:
         return type(self)(self.source.single(), self.index)
@@ -160,9 +152,8 @@ class Repeated(View):
         samples, position = self._distinct(index)
         if len(samples) == len(index) or self.cost <= MIRROR:
             return super().block(index, out)
-        return Tiles.of_matrix(self.source.block(samples)).matrix(
-            self.workers, position, position, out
-        )
+        distinct = Tiles.of_matrix(self.source.block(samples))
+        return distinct.matrix(self.workers, position, position, out)
 
     def subset(self, index: Array) -> Gram:
         samples, position = self._distinct(index)

@@ -57,7 +57,8 @@ class Expansion:
 
     def _collapse(self, kernel: Any, W: Data, origin: Data) -> None:
         """With explicit features, each output is one linear function of them."""
-        W = compact(W, columns := used_columns(W))
+        columns = used_columns(W)
+        W = compact(W, columns)
         if sparse.issparse(W) and W.shape[0] * W.shape[1] <= max(16 * BATCH_ENTRIES, 2 * W.nnz):
             W = W.toarray()
         W = W.T.tocsr() if sparse.issparse(W) else np.ascontiguousarray(W.T)
@@ -69,10 +70,12 @@ class Expansion:
         self.sums = sums
 
     def _expand(self, formula: Any, coef: Data) -> None:
-        self.formula, self.coef = formula, (weights := Coefficients(coef))
-        self.sums = lambda X, workers: Tiles.of(formula, formula.samples, formula.embed(X)).sums(
-            workers, weights
-        )
+        weights = Coefficients(coef)
+
+        def sums(X: Data, workers: Workers) -> Array:
+            return Tiles.of(formula, formula.samples, formula.embed(X)).sums(workers, weights)
+
+        self.formula, self.coef, self.sums = formula, weights, sums
         self.width += int(sum(min(each.width, each.cost) for each in formula.statistics))
         self.cost = coef.shape[1] * (formula.cost + weights.cost) + PASS * self.width
 
@@ -93,11 +96,13 @@ class Expansion:
 
         def compute(span: slice) -> Array:
             part = X if n <= batch else take(X, span)
-            if not (undecided and (rough := self._rough(part, workers))):
+            rough = self._rough(part, workers) if undecided else None
+            if not (undecided and rough):
                 return finish(self._values(part, workers))
-            if len(again := undecided(*rough).nonzero()[0]):
-                rough[0][:, again] = self._values(take(part, again), workers)
-            return finish(rough[0])
+            values, again = rough[0], undecided(*rough).nonzero()[0]
+            if len(again):
+                values[:, again] = self._values(take(part, again), workers)
+            return finish(values)
 
         with quiet, workers:
             if undecided and not (n > 4 * PANEL and self._suits_float32(X, undecided, workers)):
@@ -126,12 +131,11 @@ class Expansion:
         with np.errstate(all="ignore"):
             samples = formula.embed(X)
             tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
-            if not (both := tiles.bounded_sums(workers, self.coef)):
+            bounded = tiles.bounded_sums(workers, self.coef)
+            if not bounded:
                 return None
-            values, errors = (
-                both[0] + self.offsets,
-                both[1] + 1e-20 * (1 + abs(self.coef.rows.data).sum()),
-            )
+            underflow = 1e-20 * (1 + abs(self.coef.rows.data).sum())
+            values, errors = bounded[0] + self.offsets, bounded[1] + underflow
             # The bound is of first order, and leaves out overflow.
             trusted = np.isfinite(values + errors).all(axis=0)
             for new, reference in zip(samples.parts, formula.samples.parts, strict=True):

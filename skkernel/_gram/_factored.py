@@ -58,7 +58,8 @@ def accurate_product(coef: Data, F: Data) -> Data:
 def feature_weights(kernel: Any, support: Data, coef: Data, origin: Data | None) -> Data:
     """coef @ (φ(support) − φ(origin)), as accurately as the solver had it."""
     F = mapped(kernel, support, origin)
-    W = accurate_product(coef, compact(F, columns := used_columns(F)))
+    columns = used_columns(F)
+    W = accurate_product(coef, compact(F, columns))
     W = W.tocsr() if sparse.issparse(W) else W
     if columns is None:
         return W
@@ -71,7 +72,8 @@ class Factored(Gram):
     cost = 5
 
     def __init__(self, F: Data, workers: Workers, memory: float = 0) -> None:
-        n, width = (F := compact(F, used_columns(F))).shape
+        F = compact(F, used_columns(F))
+        n, width = F.shape
         if sparse.issparse(F) and width <= DENSE_WIDTH and BYTES * n * width <= memory:
             F = F.toarray()
         self.F, self.workers = F, workers
@@ -92,7 +94,8 @@ class Factored(Gram):
 
     def block(self, index: Array, out: Array | None = None) -> Array:
         if self.factor is not None and len(index) <= DENSE_WIDTH and out is None:
-            return (F := self.F[index]) @ F.T.copy()
+            F = self.F[index]
+            return F @ F.T.copy()
         return self._tiled.block(index, out)
 
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:

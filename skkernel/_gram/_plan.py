@@ -12,7 +12,7 @@ from skkernel._gram._mixture import Mixture
 from skkernel._gram._tiled import Cached, Stored, Tiled
 from skkernel._pairwise._formula import Fitted, Samples
 from skkernel._pairwise._statistics import Lookup
-from skkernel._pairwise._tiles import SMALL_ROWS, Kernel, Tiles
+from skkernel._pairwise._tiles import SMALL_ROWS, Tiles
 from skkernel._runtime._costs import CALL, READ
 from skkernel._runtime._threads import Workers
 from skkernel.kernels._scope import formula_of
@@ -85,9 +85,8 @@ def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gra
         return _stored(entries)
     if isinstance(gram, Mixture):
         share = memory / len(gram.parts)
-        return Mixture(
-            [working_form(part, share, exact, solves) for part in gram.parts], gram.weights
-        )
+        parts = [working_form(part, share, exact, solves) for part in gram.parts]
+        return Mixture(parts, gram.weights)
     if entries.cost > 2 * MEMORY and capacity >= min(n, FEWEST_ROWS):
         return Cached(entries, capacity)
     return gram if isinstance(gram, Factored) else entries
@@ -120,27 +119,20 @@ class Matrices:
         if not _pays(gram, self.memory / 2, self.READS):
             return one_draw(gram, self.memory)
         self.matrix = self.matrix if len(self.matrix) else np.empty((n, n))
-        statistics, parts = list(gram.tiles.kernel.statistics), list(formula.samples.parts)
-        for i, (key, statistic) in enumerate(zip(formula.keys, statistics, strict=False)):
-            room = self.nbytes + self.matrix.nbytes <= self.memory
-            if (
-                key not in self.kept
-                and room
-                and statistic.cost > 2 * MEMORY
-                and not statistic.opaque
-            ):
-                alone = Samples(n, [parts[i]], [])
-                self.kept[key] = Tiles(Kernel.of_statistic(statistic), alone, alone).symmetric(
-                    self.workers
-                )
+        tiles = self._with_kept(gram.tiles, formula.keys)
+        return Stored(tiles.symmetric(self.workers, out=self.matrix), self.workers)
+
+    def _with_kept(self, tiles: Tiles, keys: list[Hashable]) -> Tiles:
+        """The same tiles, which read costly statistics from stored matrices as far as those fit."""
+        program, parts = tiles.program, list(tiles.left.parts)
+        statistics, cost = list(program.statistics), program.cost
+        for i, (key, statistic) in enumerate(zip(keys, program.statistics, strict=False)):
+            worth = statistic.cost > 2 * MEMORY and not statistic.opaque
+            if key not in self.kept and worth and self.nbytes + self.matrix.nbytes <= self.memory:
+                self.kept[key] = tiles.alone[i].symmetric(self.workers)
             if key in self.kept:
                 statistics[i] = Lookup()
                 parts[i] = statistics[i].embed(self.kept[key])
-        cost = formula.cost + sum(
-            new.cost - old.cost for new, old in zip(statistics, formula.statistics, strict=False)
-        )
-        samples = Samples(n, parts, formula.samples.own)
-        tiles = Tiles(
-            gram.tiles.kernel._replace(statistics=statistics, cost=cost), samples, samples
-        )
-        return Stored(tiles.symmetric(self.workers, out=self.matrix), self.workers)
+                cost += Lookup.cost - statistic.cost
+        samples = Samples(tiles.left.count, parts, tiles.left.own)
+        return Tiles(program._replace(statistics=statistics, cost=cost), samples, samples)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array, Data
-from skkernel._gram._base import Gram, Loop
+from skkernel._gram._base import Gram
 from skkernel._pairwise._formula import Formula, Samples
 from skkernel._pairwise._tiles import SMALL_ROWS, Coefficients, Tiles
 from skkernel._runtime._costs import READ
@@ -16,7 +16,7 @@ from skkernel._runtime._threads import Workers, spans
 
 # float32 is tried if its relative error is below this; the solver checks the outcome in float64.
 MAX_ROUNDING = 3e-4
-PIECE = 2048  # entries of a stored row that one thread adds up
+PIECE = 2048  # entries of a stored row that one thread adds up; fewer share out better
 
 
 class OnTiles(Gram):
@@ -29,8 +29,8 @@ class OnTiles(Gram):
         sums = self.tiles.sums(self.workers, Coefficients(coef), columns, rows)
         return sums[0] if coef.ndim == 1 else sums
 
-    def loop(self, planes: int) -> Loop | None:
-        return (launch := self.tiles.launch(planes)) and Loop(launch)
+    def behind(self) -> tuple[Tiles, None]:
+        return self.tiles, None
 
 
 class Tiled(OnTiles):
@@ -90,21 +90,17 @@ class Stored(OnTiles):
             return super().dot(columns, coef, rows)
         # Long pieces of whole rows stream from memory three times as fast as tiles do.
         out, cost = np.zeros(width), len(columns) * width * READ
-        arrays = (
-            out,
-            self.matrix,
-            np.ascontiguousarray(columns, int),
-            np.ascontiguousarray(coef, float),
-        )
-        _add_rows.share(self.workers, math.ceil(width / PIECE), (cost, cost), lambda: None, *arrays)
+        columns, coef = np.ascontiguousarray(columns, int), np.ascontiguousarray(coef, float)
+        pieces = math.ceil(width / PIECE)
+        _add_rows.share(self.workers, pieces, cost, out, self.matrix, columns, coef)
         return out if rows is None else out[rows]
 
 
 @Native
-def _add_rows(out: Any, K: Any, rows: Any, coef: Any, *, item: Any, thread: Any) -> None:
+def _add_rows(out: Any, K: Any, rows: Any, coef: Any, item: Any, thread: Any) -> None:
     piece = slice(item * PIECE, np.minimum((item + 1) * PIECE, out.size))
     with out.code.range(0, rows.size) as r:
-        out[piece][:] = out[piece] + coef[r] * K[rows[r]][piece].astype(float)
+        out[piece] = out[piece] + coef[r] * K[rows[r]][piece].astype(float)
 
 
 class Cached(Gram):

@@ -10,7 +10,7 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual import Settings, Solution, UnboundedError, solve
-from skkernel._dual._batch import Batch, Subproblems
+from skkernel._dual._batch import Batch, Results, Subproblems
 from skkernel._dual._machines import Dual, Formulation, Machine, c_svc
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._gram import Gram, store, working_form
@@ -60,91 +60,125 @@ def solve_machines(
     The path differs only in its bounds, which grow. `guess` is a β for each variable.
     `numbers` restricts the work to some machines, and does not change them.
     """
-    numbers, held = range(len(problems)) if numbers is None else numbers, gram.nbytes
+    numbers = range(len(problems)) if numbers is None else numbers
     if len(problems) > 1:
-        reads = problems.entries_read().sum() / len(gram) ** 2
+        held, reads = gram.nbytes, problems.entries_read().sum() / len(gram) ** 2
         gram = store(gram, settings.memory / 2, reads, order=problems.samples)
-    settings = replace(settings, memory=settings.memory - (gram.nbytes - held))
+        settings = replace(settings, memory=settings.memory - (gram.nbytes - held))
+    solver = PathSolver(gram, problems, path, settings, guess, report)
+    solver.solve_batch(numbers)
+    solver.solve_rest(numbers)
+    return [solver.errors.get(step) or solver.machines(step, numbers) for step in range(len(path))]
 
-    Cs = np.array([step.keywords["C"] if step.func is c_svc else np.inf for step in path], float)
-    batch, errors = Batch(problems, Cs), dict[int, Exception]()
-    bounds, solvers = (
-        Cs[:, None].repeat(len(problems), 1),
-        np.full((len(Cs), len(problems)), "smo", "U6"),
-    )
 
-    def report_solved() -> None:
-        for m in () if report is silent else (batch.solved == len(path)).nonzero()[0].tolist():
-            report(m, 0)
+class PathSolver:
+    """Fills `results`: first by the compiled batch, then by the general solver."""
 
-    smo = settings.solver == "smo" or (settings.solver == "auto" and not settings.prefer_qp)
-    if smo and settings.shrinking and settings.max_iter == np.inf and np.isfinite(Cs).all():
-        batch.solve(gram, numbers, settings, max(settings.tol, FOLD_TOL), guess, report_solved)
-        report_solved()
+    def __init__(
+        self,
+        gram: Gram,
+        problems: Subproblems,
+        path: Sequence[Any],
+        settings: Settings,
+        guess: Array | None,
+        report: Report,
+    ) -> None:
+        self.gram, self.problems, self.path = gram, problems, path
+        self.settings, self.guess, self.report = settings, guess, report
+        self.Cs = np.array([s.keywords["C"] if s.func is c_svc else np.inf for s in path], float)
+        self.results = Results.empty(problems, len(path))
+        self.bounds = self.Cs[:, None].repeat(len(problems), 1)
+        self.solvers = np.full(self.bounds.shape, "smo", "U6")
+        self.errors: dict[int, Exception] = {}
 
-    def solve_rest(m: int) -> None:
-        """What the batch has left of one machine, by the general solver."""
-        span = problems.variables(m, m + 1)
-        start = batch.betas[batch.solved[m], span].copy()
-        solver = Path(
-            gram,
-            problems,
-            span,
-            replace(settings, memory=memory, report=partial(report, m)),
-            len(path),
-        )
-        solver.start = start if not np.isnan(start[0]) else None if guess is None else guess[span]
-        for step in (step for step in range(batch.solved[m], len(path)) if step not in errors):
+    def solve_batch(self, numbers: range) -> None:
+        """The batch knows only C-SVC with a soft margin, and SMO with its default options."""
+        settings = self.settings
+        smo = settings.solver == "smo" or (settings.solver == "auto" and not settings.prefer_qp)
+        if (
+            smo
+            and settings.shrinking
+            and settings.max_iter == np.inf
+            and np.isfinite(self.Cs).all()
+        ):
+            batch = Batch(self.gram, self.problems, self.Cs, settings)
+            batch.solve(self.results, numbers, _fold_tol(settings), self.guess, self._report_solved)
+            self._report_solved()
+
+    def _report_solved(self) -> None:
+        if self.report is not silent:
+            for m in (self.results.solved == len(self.path)).nonzero()[0].tolist():
+                self.report(m, 0)
+
+    def solve_rest(self, numbers: range) -> None:
+        unsolved = self.results.solved[numbers.start : numbers.stop] < len(self.path)
+        if rest := (numbers.start + unsolved.nonzero()[0]).tolist():
+            count, size = len(self.problems), int(self.problems.sizes.max())
+            settings, jobs, cost = share_cache(count, size, self.gram.cost, self.settings)
+            finish = partial(self._finish, settings)
+            self.gram.workers.map(finish, rest, cost * len(rest) / count, jobs=jobs)
+
+    def _finish(self, settings: Settings, m: int) -> None:
+        """The steps that the batch has left of one machine."""
+        results, span = self.results, self.problems.variables(m, m + 1)
+        settings, first = replace(settings, report=partial(self.report, m)), results.solved[m]
+        solver = WarmSolver(self.gram, self.problems, span, settings, len(self.path))
+        if not np.isnan(results.betas[first, span]).any():
+            solver.start = results.betas[first, span].copy()
+        elif self.guess is not None:
+            solver.start = self.guess[span]
+        for step in range(first, len(self.path)):
+            if step in self.errors:
+                continue
             try:
-                machine = solver.solve(path[step])
-                if problems.folds is not None:
-                    batch.held_out[step, span] = solver.held_out(path[step])
+                self._record(step, m, solver.solve(self.path[step]))
+                if self.problems.folds is not None:
+                    results.held_out[step, span] = solver.held_out(self.path[step])
             except CancelledError:
                 raise
             except Exception as error:
-                errors.setdefault(step, error)
-                continue
-            s, batch.betas[step, span] = machine.solution, machine.beta
-            figures = machine.offset, s.objective, s.squared_norm, s.violation, s.gap, s.iterations
-            batch.figures[step, :, m], bounds[step, m], solvers[step, m] = (
-                figures,
-                machine.bound,
-                s.solver,
-            )
-        report(m, 0)
+                self.errors.setdefault(step, error)
+        self.report(m, 0)
 
-    own, span = slice(numbers.start, numbers.stop), problems.variables(numbers.start, numbers.stop)
-    if rest := (numbers.start + (batch.solved[own] < len(path)).nonzero()[0]).tolist():
-        size = int(np.diff(problems.starts).max())
-        memory, jobs, cost = share_cache(len(problems), size, gram.cost, settings.memory, settings)
-        gram.workers.map(solve_rest, rest, cost * len(rest) / len(problems), jobs=jobs)
+    def _record(self, step: int, m: int, machine: Machine) -> None:
+        s = machine.solution
+        figures = machine.offset, s.objective, s.squared_norm, s.violation, s.gap, s.iterations
+        self.results.figures[6 * step : 6 * step + 6, m] = figures
+        self.results.betas[step, self.problems.variables(m, m + 1)] = machine.beta
+        self.bounds[step, m], self.solvers[step, m] = machine.bound, s.solver
 
-    def machines(step: int) -> Machines:
-        offsets, objectives, norms, violations, gaps, iterations = batch.figures[step, :, own]
-        gap_share = 0 if settings.skip_certificate else gaps / GAP_PER_TOL
-        shortfalls = np.where(
-            np.isnan(violations), np.inf, np.fmax(violations, gap_share) / settings.tol
-        )
+    def machines(self, step: int, numbers: range) -> Machines:
+        own = slice(numbers.start, numbers.stop)
+        span = self.problems.variables(numbers.start, numbers.stop)
+        figures = self.results.figures[6 * step : 6 * step + 6, own]
+        offsets, objectives, squared_norms, violations, gaps, iterations = figures
+        worst = np.fmax(violations, 0 if self.settings.skip_certificate else gaps / GAP_PER_TOL)
         return Machines(
-            batch.betas[step, span], batch.held_out[step, span], offsets, bounds[step, own],
-            objectives, norms, violations, gaps, shortfalls, iterations.astype(int),
-            solvers[step, own],
-        )  # fmt: skip
+            beta=self.results.betas[step, span],
+            held_out=self.results.held_out[step, span],
+            offsets=offsets,
+            bounds=self.bounds[step, own],
+            objectives=objectives,
+            squared_norms=squared_norms,
+            violations=violations,
+            gaps=gaps,
+            shortfalls=np.where(np.isnan(violations), np.inf, worst / self.settings.tol),
+            iterations=iterations.astype(int),
+            solvers=self.solvers[step, own],
+        )
 
-    return [errors.get(step) or machines(step) for step in range(len(path))]
 
-
-class Path:
+class WarmSolver:
     """One machine under the general solver. Each solve starts from the one before."""
 
     def __init__(
         self, gram: Gram, problems: Subproblems, span: slice, settings: Settings, steps: int
     ) -> None:
-        samples, self.y, self.settings = problems.samples[span], problems.y[span], settings
+        samples, self.y = problems.samples[span], problems.y[span]
         self.gram = gram if len(problems) == 1 else gram.subset(samples)
         self.weight, self.factor = problems.weight[samples], problems.factor[samples]
         self.folds: Any = [] if problems.folds is None else problems.folds[:, samples]
-        self.steps = steps
+        self.settings, self.steps = settings, steps
         self.start: Array | Solution | None = None
         self.working: Gram | None = None
         self.machine: Any = None
@@ -152,11 +186,8 @@ class Path:
     def solve(self, formulation: Formulation) -> Machine:
         settings, last = self.settings, self.machine
         dual = formulation(self.gram, self.y, self.weight, self.factor)
-        if (
-            self.working is None
-            and settings.solver != "cvxopt"
-            and (self.steps > 1 or len(self.folds))
-        ):
+        several = self.steps > 1 or len(self.folds)
+        if several and self.working is None and settings.solver != "cvxopt":
             self.working = self._working(dual.gram, self.steps)
         # Once no multiplier reaches its bound, a wider one changes nothing.
         if not last or (abs(last.beta) >= last.bound * self.factor * self.weight).any():
@@ -165,21 +196,24 @@ class Path:
         return self.machine
 
     def _working(self, gram: Gram, solves: int) -> Gram:
-        return working_form(gram, self.settings.memory / 2, self.settings.tol < 1e-5, solves)
+        return working_form(gram, self.settings.memory / 2, self.settings.needs_float64, solves)
 
     def held_out(self, formulation: Formulation) -> Array:
         """f at each sample, from a machine like the last that was trained without its fold."""
-        tol, values = max(self.settings.tol, FOLD_TOL), self.machine.values.copy()
+        tol, values = _fold_tol(self.settings), self.machine.values.copy()
         quick = replace(self.settings, tol=tol, skip_certificate=True, report=partial(silent, 0))
         # Only now may more be stored: asking for probabilities must not change the machine.
         working = self.working and self._working(self.working, len(self.folds))
         for weight in self.folds:
-            if (out := weight == 0).any():
+            if not weight.all():
                 dual = formulation(self.gram, self.y, weight, self.factor)
-                values[out] = np.asarray(solve_machine(dual, quick, self.start, working).values)[
-                    out
-                ]
+                machine = solve_machine(dual, quick, self.start, working)
+                np.copyto(values, np.asarray(machine.values), where=weight == 0)
         return values
+
+
+def _fold_tol(settings: Settings) -> float:
+    return max(settings.tol, FOLD_TOL)
 
 
 def succeeded(result: Machines | Exception) -> Machines:
@@ -228,13 +262,14 @@ def fold_weights(folds: Array, y: Array, weight: Array) -> Array:
 
 
 def share_cache(
-    count: int, size: int, cost: float, memory: float, settings: Settings
-) -> tuple[float, int, float]:
-    """For so many problems of a size: the bytes for each, how many may run at once, their cost.
+    count: int, size: int, cost: float, settings: Settings
+) -> tuple[Settings, int, float]:
+    """For so many problems of a size: the settings of each, how many may run at once, their cost.
 
     None of these depends on the number of threads, so neither does the model.
     """
-    each = memory if settings.solver == "cvxopt" else memory / min(count, SIDE_BY_SIDE)
+    memory = settings.memory / (1 if settings.solver == "cvxopt" else min(count, SIDE_BY_SIDE))
+    jobs = int(settings.memory / min(memory, 64 * size**2))  # none needs over 8 copies of its K
     work = size**2 * max(cost, SMO_STEP + READ)
     # On small problems, threads would only wait for one another's Python code.
-    return each, int(memory / min(each, 64 * size**2)), work * count * (work > 2 * HAND_OFF)
+    return replace(settings, memory=memory), jobs, work * count if work > 2 * HAND_OFF else 0

@@ -22,7 +22,7 @@ MAX_ERROR = 1e-11
 # So is a larger error of a kernel value times its coefficient.
 MAX_TERM_ERROR = 1e-8
 FLOAT64 = np.dtype(np.float64)
-DOUBLE, SINGLE = (float(np.finfo(dtype).eps) for dtype in (np.float64, np.float32))
+EPS64, EPS32 = (float(np.finfo(dtype).eps) for dtype in (np.float64, np.float32))
 # float32 is used for magnitudes within this factor of 1, whose products it can still hold.
 SINGLE_RANGE = 1e15
 
@@ -174,11 +174,11 @@ class Formula:
 
     def _distance_error(self) -> float:
         kernel = self._probe(
-            [DOUBLE * s.worst[1] if s.is_distance and s.worst else 0 for s in self.statistics]
+            [EPS64 * s.worst[1] if s.is_distance and s.worst else 0 for s in self.statistics]
         )
         return (
             max(abs(moved - exact) / abs(exact or 1) for exact, moved in kernel.tolist())
-            + 2 * DOUBLE
+            + 2 * EPS64
         )
 
     @cached_property
@@ -190,7 +190,7 @@ class Formula:
         sizes = abs(np.concatenate([errors, *(own[own != 0] for own in self.samples.own)]))
         if not (len(errors) and 1 / SINGLE_RANGE < sizes.min() <= sizes.max() < SINGLE_RANGE):
             return math.inf
-        errors = [SINGLE * error for error in errors]
+        errors = [EPS32 * error for error in errors]
         kernel = self._probe(errors)
         if not 1 / SINGLE_RANGE < abs(kernel[:, 0]).max() < SINGLE_RANGE:
             return math.inf
@@ -200,7 +200,7 @@ class Formula:
                 float(
                     np.nan_to_num(change / abs(kernel[:, 0]).max(), nan=math.inf, posinf=math.inf)
                 )
-                + 2 * SINGLE
+                + 2 * EPS32
             )
 
     @cached_property

@@ -38,20 +38,12 @@ class Design(NamedTuple):
 class Job(NamedTuple):
     """The arguments of one run. Arrays are addresses."""
 
-    inputs: Any
-    """The constants' address, each statistic's `Operands`, then each pair of own values."""
-    scratch: Any
-    scratch_size: Any
-    rows: Any
-    height: Any
-    columns: Any
-    width: Any
     segment: Any
     """Rows in a chunk."""
     period: Any
     """Rows between two flushes."""
-    out: Any
-    stride: Any
+    out: Any = 0
+    stride: Any = 0
     places: Any = 0
     """For a stored tile, the row of `out` for each row or, if TRANSPOSED, each column."""
     mode: Any = PLAIN
@@ -60,9 +52,17 @@ class Job(NamedTuple):
     indices: Any = 0
     indptr: Any = 0
     outputs: Any = 0
+    inputs: Any = 0
+    """The constants' address, each statistic's `Operands`, then each pair of own values."""
+    scratch: Any = 0
+    scratch_size: Any = 0
+    rows: Any = 0
+    height: Any = 0
+    columns: Any = 0
+    width: Any = 0
 
 
-class Loop(Function):
+class FusedLoop(Function):
     """run(job, first, last, thread) computes those chunks. `lanes` is the width of a panel."""
 
     def __init__(self, design: Design) -> None:
@@ -79,17 +79,10 @@ class Loop(Function):
         job = Job(*(address.array(int)[i] for i in range(len(Job._fields))))
         inputs, size = job.inputs.array(int), len(Operands._fields)
         scratch = job.scratch + thread * job.scratch_size
-        panels = [
-            Panel(
-                layout,
-                Operands(*(inputs[1 + i * size + j] for j in range(size))),
-                scratch,
-                design.dtype,
-                lanes,
-                self.height,
-            )
-            for i, layout in enumerate(design.layouts)
-        ]
+        panels = []
+        for k, layout in enumerate(design.layouts):
+            operands = Operands(*(inputs[1 + k * size + j] for j in range(size)))
+            panels.append(Panel(layout, operands, scratch, self))
         own, rows = inputs + (1 + len(panels) * size), job.rows.array(int)
         columns, across = code.buffer(int, 0, lanes), (job.width + lanes - 1) // lanes
 
@@ -105,7 +98,10 @@ class Loop(Function):
                 for panel in panels:
                     panel.open(columns, count)
                 leaves = self._leaves(inputs[0], own, columns)
-                use = (Sums if design.planes else Store)(self, job, scratch, segment, start, count)
+                if design.planes:
+                    use: Sums | Store = Sums(self, job, start, segment, scratch)
+                else:
+                    use = Store(self, job, start, count)
                 with code.range(top, bottom, job.period) as begin:
                     end = np.minimum(begin + job.period, bottom)
                     with code.range(begin, end, self.height) as i:
@@ -149,10 +145,8 @@ class Loop(Function):
 class Store:
     """Writes the tile to `out`: as it is, transposed, or both."""
 
-    def __init__(
-        self, loop: Loop, job: Job, scratch: Value, segment: Value, start: Value, count: Value
-    ) -> None:
-        self.code, self.job, self.start, self.count = scratch.code, job, start, count
+    def __init__(self, loop: FusedLoop, job: Job, start: Value, count: Value) -> None:
+        self.code, self.job, self.start, self.count = start.code, job, start, count
         self.out, self.places = job.out.array(loop.design.dtype), job.places.array(int)
         self.recent = self.code.buffer(loop.design.dtype, loop.lanes, PERIOD)
 
@@ -169,7 +163,8 @@ class Store:
     def flush(self, begin: Value, end: Value) -> None:
         code, mode = self.code, self.job.mode
         with code.when(mode > PLAIN), code.range(0, self.count) as c:
-            row = self.out + self.places[j := self.start + c] * self.job.stride
+            j = self.start + c
+            row = self.out + self.places[j] * self.job.stride
             with code.range(np.where(mode == MIRRORED, np.maximum(begin, j + 1), begin), end) as i:
                 row[i] = (self.recent + (i - begin)).vectors(0)[c]
 
@@ -181,13 +176,11 @@ class Sums:
     """
 
     def __init__(
-        self, loop: Loop, job: Job, scratch: Value, segment: Value, start: Value, count: Value
+        self, loop: FusedLoop, job: Job, start: Value, segment: Value, scratch: Value
     ) -> None:
         self.code, self.job, self.design = scratch.code, job, loop.design
-        self.size, self.totals = (
-            job.outputs * self.design.planes,
-            scratch.array(self.design.dtype, loop.lanes),
-        )
+        self.size = job.outputs * self.design.planes
+        self.totals = scratch.array(self.design.dtype, loop.lanes)
         self.out = job.out.array(float) + (segment * self.size * job.stride + start)
         with self.code.range(0, self.size) as k:
             self.totals[k] = 0.0
@@ -195,9 +188,8 @@ class Sums:
     def take(self, i: Value, begin: Value, kernel: Any) -> None:
         job, planes = self.job, self.design.planes
         if planes == 2:  # the coefficient is rounded, and so is each addition until the next flush
-            error = kernel.error + abs(kernel.value) * (
-                np.minimum(job.period, job.height) + 2
-            ).astype(self.design.dtype)
+            roundoffs = np.minimum(job.period, job.height) + 2
+            error = kernel.error + abs(kernel.value) * roundoffs.astype(self.design.dtype)
         with self.code.range(job.indptr.array(int)[i], job.indptr.array(int)[i + 1]) as e:
             coef = job.coef.array(self.design.dtype)[e]
             total = self.totals + job.indices.array(np.int32)[e].astype(int) * planes
@@ -213,19 +205,19 @@ class Sums:
 
 
 @functools.cache
-def fused_loop(design: Design) -> Loop | None:
+def fused_loop(design: Design) -> FusedLoop | None:
     """None if the expression has a step that cannot be compiled."""
     try:
-        return Loop(design)
+        return FusedLoop(design)
     except TypeError:
         return None
 
 
-def call_loop(words: Vector, **fields: Any) -> None:
-    """From other compiled code, run the job in these words, with some fields changed."""
+def call_loop(words: Vector, rows: Vector, columns: Vector, **fields: Any) -> None:
+    """From other compiled code, run a row of `Launch.jobs`, with some more fields of its `Job`."""
+    fields |= {"rows": rows, "height": rows.size, "columns": columns, "width": columns.size}
     for name, value in fields.items():
-        words[Job._fields.index(name)] = (
-            value.memory.address if isinstance(value, Vector) else value
-        )
+        word = value.memory.address if isinstance(value, Vector) else value
+        words[Job._fields.index(name)] = word
     address, lanes = words[len(Job._fields)], words[len(Job._fields) + 1]
-    words.code.call(address, words.memory.address, 0, (fields["width"] + lanes - 1) // lanes, 0)
+    words.code.call(address, words.memory.address, 0, (columns.size + lanes - 1) // lanes, 0)

@@ -19,7 +19,8 @@ from skkernel._runtime._threads import Workers, in_blocks
 
 def gradient(formula: Formula, size: int, workers: Workers) -> Array:
     """An array of shape (size, n, n), for a formula whose constants are dual numbers."""
-    n, out = formula.samples.count, np.zeros((size, *[formula.samples.count] * 2))
+    n = formula.samples.count
+    out = np.zeros((size, n, n))
     with np.errstate(all="ignore"):
         (kernel,) = _differentiate(formula.expression, _differentiate(formula.own))
         for key, tangent in kernel.tangents.items():
@@ -62,9 +63,8 @@ def _add_features(out: Array, source: Source, slope: Array) -> None:
     def add(rows: slice) -> None:
         factor = np.where(np.isfinite(slope[rows]), slope[rows], 0)  # elsewhere every term is 0
         for key, tangents in parameters:
-            for position, tangent, x in zip(
-                *np.broadcast_arrays(key, tangents), features, strict=True
-            ):
+            positions, tangents = np.broadcast_arrays(key, tangents)
+            for position, tangent, x in zip(positions, tangents, features, strict=True):
                 if position >= 0:
                     term = source.statistic.sum.term(x[rows, None], x)
                     term *= factor

@@ -4,12 +4,14 @@ A *panel* is as many columns of the tile as fill a few vector registers. Their s
 feature by feature, so that one number of a row meets all of them in one step.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skkernel._pairwise._statistics import Layout
-from skkernel._runtime._llvm import Code, Memory, Value, Variable
+from skkernel._runtime._llvm import Code, Memory, Value
 
 
 class Operands(NamedTuple):
@@ -33,15 +35,8 @@ class Operands(NamedTuple):
 class Panel:
     """Writes the code for one statistic. `totals` receives a vector for each of `height` rows."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        operands: Operands,
-        scratch: Value,
-        dtype: Any,
-        lanes: int,
-        height: int,
-    ) -> None:
+    def __init__(self, layout: Layout, operands: Operands, scratch: Value, loop: Any) -> None:
+        dtype, lanes, height = loop.design.dtype, loop.lanes, loop.height
         self.layout, self.operands, self.lanes, self.height = layout, operands, lanes, height
         self.code: Code = scratch.code
         self.dtype, self.zero = dtype, self.code.value(0.0, dtype, lanes)
@@ -54,9 +49,10 @@ class Panel:
         """Lay out `count` samples. `columns` has their numbers, and repeats the last one."""
         self.columns, self.count = columns, count
         if self.layout.right == "stored":
-            self.jumps = Variable(self.lanes - count)
+            now = self.code.locals(adjacent=count == self.lanes)
             with self.code.range(1, count) as c:
-                self.jumps.set(np.where(columns[c] == columns[0] + c, self.jumps.get(), 1))
+                now.adjacent &= columns[c] == columns[0] + c
+            self.adjacent = now.adjacent  # if so, one load reads a row's whole panel
             return
         self.norms = gather(self.operands.right_norms.array(self.dtype), columns, self.lanes)
         (self._transpose if self.layout.right == "dense" else self._scatter)()
@@ -71,25 +67,25 @@ class Panel:
 
     def _scatter(self) -> None:
         """Each feature in use gets a row of the table. Row 0 stands for all others."""
-        code, used = self.code, Variable(self.code.value(0))
+        now = self.code.locals(used=0)
         self.table[0] = self.zero
-        with (
-            code.range(0, self.count) as c,
-            self._entries(self.operands.right_indptr, self.columns[c]) as e,
-        ):
-            feature = self.operands.right_indices.array(np.int32)[e].astype(int)
-            with code.when(self.slots[feature] == 0):
-                used.set(used.get() + 1)
-                self.slots[feature], self.table[used.get()] = used.get().astype(np.int32), self.zero
-            (self.table + self.slots[feature].astype(int)).vectors(0)[c] = self.right[e]
+        with self._panel_entries() as (c, feature, value):
+            with self.code.when(self.slots[feature] == 0):
+                now.used += 1
+                self.slots[feature], self.table[now.used] = now.used.astype(np.int32), self.zero
+            (self.table + self.slots[feature].astype(int)).vectors(0)[c] = value
 
     def close(self) -> None:
         if self.layout.right == "sparse":
-            with (
-                self.code.range(0, self.count) as c,
-                self._entries(self.operands.right_indptr, self.columns[c]) as e,
-            ):
-                self.slots[self.operands.right_indices.array(np.int32)[e].astype(int)] = 0
+            with self._panel_entries() as (_, feature, _):
+                self.slots[feature] = 0
+
+    @contextmanager
+    def _panel_entries(self) -> Iterator[tuple[Value, Value, Value]]:
+        """A loop over the column, feature and value of each entry of a sparse panel."""
+        indptr, features = self.operands.right_indptr, self.operands.right_indices.array(np.int32)
+        with self.code.range(0, self.count) as c, self._entries(indptr, self.columns[c]) as e:
+            yield c, features[e].astype(int), self.right[e]
 
     def _entries(self, indptr: Value, sample: Value) -> Any:
         return self.code.range(indptr.array(int)[sample], indptr.array(int)[sample + 1])
@@ -104,27 +100,27 @@ class Panel:
     def _dense(self, rows: Memory, count: Value) -> None:
         width = self.operands.width
         samples = [self.left + rows[np.minimum(r, count - 1)] * width for r in range(self.height)]
-        totals = [Variable(self.zero) for _ in samples]
+        rows_now = [self.code.locals(total=self.zero) for _ in samples]
         with self.code.range(0, width) as k:
             z = self.table[k]
-            for total, sample in zip(totals, samples, strict=True):
-                total.set(total.get() + self.layout.step(sample[k], z))
-        for r, total in enumerate(totals):
-            self.totals[r] = total.get()
+            for now, sample in zip(rows_now, samples, strict=True):
+                now.total += self.layout.step(sample[k], z)
+        for r, now in enumerate(rows_now):
+            self.totals[r] = now.total
 
     def _sparse(self, r: Value, sample: Value) -> None:
-        total = Variable(self.zero)
+        now = self.code.locals(total=self.zero)
         with self._entries(self.operands.indptr, sample) as e:
             k = self.operands.indices.array(np.int32)[e].astype(int)
             z = self.table[self.slots[k].astype(int) if self.layout.right == "sparse" else k]
-            total.set(total.get() + self.layout.step(self.left[e], z))
-        self.totals[r] = total.get()
+            now.total += self.layout.step(self.left[e], z)
+        self.totals[r] = now.total
 
     def _stored(self, r: Value, sample: Value) -> None:
         row = self.left + sample * self.operands.width
-        with self.code.when(self.jumps.get() == 0):
+        with self.code.when(self.adjacent):
             self.totals[r] = (row + self.columns[0]).vectors(self.lanes)[0]
-        with self.code.when(self.jumps.get() > 0):
+        with self.code.when(~self.adjacent):
             gather(row, self.columns, self.lanes, self.totals + r)
 
     def value(self, r: Value, sample: Value) -> Value:
@@ -135,12 +131,9 @@ class Panel:
 
     def error(self, sample: Value) -> Value:
         """In roundoffs: one for each addition and a few more, of terms that the norms bound."""
-        indptr = self.operands.indptr.array(int)
-        additions = (
-            self.operands.width
-            if self.layout.left == "dense"
-            else indptr[sample + 1] - indptr[sample]
-        )
+        additions, indptr = self.operands.width, self.operands.indptr.array(int)
+        if self.layout.left == "sparse":
+            additions = indptr[sample + 1] - indptr[sample]
         norm = self.operands.norms.array(self.dtype)[sample]
         return (norm + self.norms[0]) * (additions + 8).astype(self.dtype)
 

@@ -187,7 +187,8 @@ class FeatureSum(Statistic):
         return FeatureSum(self.kind, self.non_negative, self.weights, exact=True)
 
     def fit(self, X: Data) -> Vectors:
-        n, self.features = (X := as_numbers(X, later=True)).shape
+        X = as_numbers(X, later=True)
+        n, self.features = X.shape
         if self.weights is not None and len(self.weights) != self.features:
             raise ValueError(
                 f"The kernel has {len(self.weights)} length scales, but X has {self.features}"
@@ -216,7 +217,8 @@ class FeatureSum(Statistic):
 
     def _narrowed(self, X: Data) -> Data:
         """X checked, and without the columns that the reference samples leave empty."""
-        if (features := X.shape[1]) != self.features:
+        features = X.shape[1]
+        if features != self.features:
             raise ValueError(f"Cannot compare vectors of {features} and {self.features} features.")
         values = as_csr(X).data if self.non_negative and sparse.issparse(X) else X
         if self.non_negative and (lowest := values.min(initial=0)) < 0:

@@ -49,17 +49,13 @@ class Coefficients:
         return self.rows.astype(np.float32)
 
 
-class Kernel(NamedTuple):
+class Program(NamedTuple):
     """What a tile needs of a formula."""
 
     steps: tuple[Step, ...]
     constants: Sequence[Any]
     statistics: Sequence[Statistic]
     cost: float
-
-    @classmethod
-    def of_statistic(cls, statistic: Statistic) -> "Kernel":
-        return cls(((STATISTIC, (0,)),), (), [statistic], statistic.cost)
 
 
 class Tiles:
@@ -68,12 +64,12 @@ class Tiles:
     Rows and columns are chosen by arrays of positions; None stands for all.
     """
 
-    def __init__(self, kernel: Kernel, left: Samples, right: Samples) -> None:
-        self.kernel, self.left, self.right, self.dtype = kernel, left, right, left.dtype
-        self.cost = kernel.cost * (DOUBLE if self.dtype.itemsize == 8 else 1)
-        self.opaque = any(statistic.opaque for statistic in kernel.statistics)
-        self.fusable = 0 < len(kernel.statistics) <= len(kernel.steps) <= MOST_STEPS and all(
-            statistic.layout and not statistic.refine for statistic in kernel.statistics
+    def __init__(self, program: Program, left: Samples, right: Samples) -> None:
+        self.program, self.left, self.right, self.dtype = program, left, right, left.dtype
+        self.cost = program.cost * (DOUBLE if self.dtype.itemsize == 8 else 1)
+        self.opaque = any(statistic.opaque for statistic in program.statistics)
+        self.fusable = 0 < len(program.statistics) <= len(program.steps) <= MOST_STEPS and all(
+            statistic.layout and not statistic.refine for statistic in program.statistics
         )
         self._launches: dict[Any, Any] = {}
 
@@ -81,17 +77,27 @@ class Tiles:
     def of(cls, formula: Formula, left: Samples, right: Samples) -> "Tiles":
         expression = formula.expression
         statistics = formula.statistics[: len(expression.statistics)]
-        return cls(
-            Kernel(expression.steps, expression.constants, statistics, formula.cost), left, right
-        )
+        program = Program(expression.steps, expression.constants, statistics, formula.cost)
+        return cls(program, left, right)
+
+    @classmethod
+    def of_statistic(cls, statistic: Statistic, A: Any, B: Any, shape: Any, dtype: Any) -> "Tiles":
+        """One statistic between two sets of embedded samples."""
+        program = Program(((STATISTIC, (0,)),), (), [statistic], statistic.cost)
+        return cls(program, Samples(shape[0], [A], [], dtype), Samples(shape[1], [B], [], dtype))
 
     @classmethod
     def of_matrix(cls, K: Array) -> "Tiles":
         """The entries of a C-ordered matrix."""
-        parts = [(statistic := Lookup()).embed(K)]
-        return cls(
-            Kernel.of_statistic(statistic), *(Samples(n, parts, [], K.dtype) for n in K.shape)
-        )
+        lookup = Lookup()
+        entries = lookup.embed(K)
+        return cls.of_statistic(lookup, entries, entries, K.shape, K.dtype)
+
+    @cached_property
+    def alone(self) -> list["Tiles"]:
+        """The tiles of each statistic."""
+        each = zip(self.program.statistics, self.left.parts, self.right.parts, strict=False)
+        return [Tiles.of_statistic(*parts, self._shape(None, None), self.dtype) for parts in each]
 
     # ---- The two uses of a tile
 
@@ -114,9 +120,8 @@ class Tiles:
         exactly: bool = False,
     ) -> Array:
         """The Gram matrix of some reference samples. It is symmetric to rounding, or `exactly`."""
-        return self._fill(
-            workers, index, index, out, None, mirror=exactly or self.kernel.cost > MIRROR
-        )
+        mirror = exactly or self.program.cost > MIRROR
+        return self._fill(workers, index, index, out, None, mirror)
 
     def _fill(
         self, workers: Workers, rows: Any, columns: Any, out: Any, places: Any, mirror: bool
@@ -125,9 +130,8 @@ class Tiles:
         out = np.empty(shape, self.dtype) if out is None else out
         if not all(shape):
             return out
-        if launch := self._fused(shape, 0):
-            positions = map(_positions, (rows, columns, places), (*shape, shape[0]))
-            launch.store(workers, *positions, out, mirror)
+        if launch := self._fused(shape):
+            launch.store(workers, rows, columns, out, places, mirror)
             return out
 
         def store(i: slice, j: slice, tile: Array) -> None:
@@ -151,10 +155,9 @@ class Tiles:
     ) -> Array:
         """coef @ K in float64, with a row for each output."""
         shape = self._shape(rows, columns)
-        if all(shape) and (launch := self._fused(shape, 1, coef.outputs)):
+        if launch := self._fused(shape, coef.outputs):
             weights = coef.rows if self.dtype.itemsize == 8 else coef.single
-            positions = map(_positions, (rows, columns), shape)
-            return launch.sums(workers, *positions, weights, coef.outputs)[:, 0]
+            return launch.sums(workers, rows, columns, weights)[:, 0]
         out = np.zeros((coef.outputs, shape[1]))
 
         def add(i: slice, j: slice, tile: Array) -> None:
@@ -165,11 +168,11 @@ class Tiles:
 
     def bounded_sums(self, workers: Workers, coef: Coefficients) -> tuple[Array, Array] | None:
         """All sums, and a bound on the rounding error of each. None if there is no such bound."""
-        bounded = all(statistic.bounded for statistic in self.kernel.statistics)
-        shape = self._shape(None, None)
-        if not (bounded and (launch := self._fused(shape, 2, coef.outputs))):
+        bounded = all(statistic.bounded for statistic in self.program.statistics)
+        launch = bounded and self._fused(self._shape(None, None), coef.outputs, bounded=True)
+        if not launch:
             return None
-        out = launch.sums(workers, *map(np.arange, shape), coef.single, coef.outputs)
+        out = launch.sums(workers, None, None, coef.single)
         # The epsilon is two roundoffs, which leaves room for the terms of second order.
         return out[:, 0], out[:, 1] * float(np.finfo(self.dtype).eps)
 
@@ -179,26 +182,20 @@ class Tiles:
 
     # ---- With the fused loop
 
-    def launch(self, planes: int) -> Any:
-        """The fused loop that stores tiles (0) or sums their rows (1); None if there is none."""
-        return self._launch(planes, planes, False) if self.fusable else None
-
-    def _fused(self, shape: tuple[int, int], planes: int, outputs: int = 0) -> Any:
-        if not self.fusable or self.is_small(*shape):
-            return None
-        return self._launch(planes, outputs, shape[1] <= NARROW)
-
-    def _launch(self, planes: int, outputs: int, narrow: bool, only: int | None = None) -> Any:
-        """A `Launch` for the kernel, or for `only` one of its statistics."""
-        if (key := (planes, outputs, narrow, only)) not in self._launches:
+    def launch(self, outputs: int = 0, bounded: bool = False, narrow: bool = False) -> Any:
+        """The `Launch` that stores tiles, or sums their rows to `outputs`, if it compiles."""
+        key = outputs, bounded, narrow
+        if key not in self._launches:
             from skkernel._pairwise._launch import Launch
 
-            kernel, sides = self.kernel, [self.left, self.right]
-            if only is not None:
-                kernel = Kernel.of_statistic(kernel.statistics[only])
-                sides = [Samples(side.count, [side.parts[only]], [], self.dtype) for side in sides]
-            self._launches[key] = Launch.of(kernel, sides[0], sides[1], planes, outputs, narrow)
+            self._launches[key] = Launch.of(self, *key)
         return self._launches[key]
+
+    def _fused(self, shape: tuple[int, int], outputs: int = 0, bounded: bool = False) -> Any:
+        """The `Launch` for a job of this shape, unless it is left to NumPy."""
+        if not (self.fusable and all(shape)) or self.is_small(*shape):
+            return None
+        return self.launch(outputs, bounded, narrow=shape[1] <= NARROW)
 
     # ---- With NumPy
 
@@ -214,6 +211,7 @@ class Tiles:
         small = self.is_small(height, width)
 
         def strip(j: slice) -> None:
+            # A mirrored strip starts with its square on the diagonal.
             first, step = j.stop * mirror, math.ceil(entries / (j.stop - j.start))
             below = [slice(i, min(i + step, height)) for i in range(first, height, step)]
             for i in [j, *below] if mirror else below:
@@ -227,30 +225,25 @@ class Tiles:
             if kind is STATISTIC:
                 return self.statistic(number, rows, columns, small)
             if kind is CONSTANT:
-                return self.dtype.type(plain(self.kernel.constants[number]))
-            return (
-                self.left.own[number][rows, None]
-                if kind is ROW
-                else self.right.own[number][columns]
-            )
+                return self.dtype.type(plain(self.program.constants[number]))
+            if kind is ROW:
+                return self.left.own[number][rows, None]
+            return self.right.own[number][columns]
 
         with np.errstate(all="ignore"):
-            (tile,) = evaluate(self.kernel.steps, [len(self.kernel.steps) - 1], read)
+            (tile,) = evaluate(self.program.steps, [len(self.program.steps) - 1], read)
         shape = _length(rows), _length(columns)
         return tile if tile.shape == shape else np.broadcast_to(tile, shape)
 
     def statistic(self, number: int, rows: Index, columns: Index, small: bool = False) -> Array:
         """A tile of one statistic."""
-        statistic, A, B = (
-            self.kernel.statistics[number],
-            self.left.parts[number],
-            self.right.parts[number],
-        )
+        statistic = self.program.statistics[number]
+        A, B = self.left.parts[number], self.right.parts[number]
         if small or not statistic.layout:
             return statistic.pairs(A, rows, B, columns)
-        tile = np.empty(shape := (_length(rows), _length(columns)), self.dtype)
-        positions = map(_positions, (rows, columns, None), (*shape, shape[0]))
-        self._launch(0, 0, shape[1] <= NARROW, number).store(Workers(), *positions, tile, False)
+        tile = np.empty((_length(rows), _length(columns)), self.dtype)
+        launch = self.alone[number].launch(narrow=tile.shape[1] <= NARROW)
+        launch.store(Workers(), rows, columns, tile, places=None, mirror=False)
         if statistic.refine:
             statistic.refine(tile, A, rows, B, columns)
         return tile
@@ -258,7 +251,7 @@ class Tiles:
     def is_small(self, height: int, width: int) -> bool:
         if self.left.count > SMALL_ROWS or height * width * self.cost > SMALL_WORK:
             return False
-        return not any(s.layout and s.layout.left == "sparse" for s in self.kernel.statistics)
+        return not any(s.layout and s.layout.left == "sparse" for s in self.program.statistics)
 
 
 def _part(index: Array | None, span: slice) -> Index:
@@ -267,12 +260,6 @@ def _part(index: Array | None, span: slice) -> Index:
 
 def _length(index: Index) -> int:
     return index.stop - index.start if isinstance(index, slice) else len(index)
-
-
-def _positions(index: Index | None, count: int) -> Array:
-    if isinstance(index, slice):
-        return np.arange(index.start, index.stop)
-    return np.arange(count) if index is None else np.ascontiguousarray(index, np.int64)
 
 
 def check_symmetric(K: Array, again: Callable[[], Array] | None = None) -> float:

@@ -117,10 +117,10 @@ def centre(X: Data) -> Data:
     sample = X[:: X.shape[0] // 15 + 1]
     if not sparse.issparse(X):
         return np.sort(sample, axis=0)[None, len(sample) // 2]
-    columns, position = np.unique((sample := as_csr(sample)).indices, return_inverse=True)
-    narrow = sparse.csr_array(
-        (sample.data, position, sample.indptr), (sample.shape[0], len(columns))
-    )
+    sample = as_csr(sample)
+    columns, position = np.unique(sample.indices, return_inverse=True)
+    shape = sample.shape[0], len(columns)
+    narrow = sparse.csr_array((sample.data, position, sample.indptr), shape)
     middle = centre(narrow.toarray())[0]
     used = middle != 0
     return sparse.csr_array((middle[used], columns[used], [0, used.sum()]), (1, X.shape[1]))
@@ -129,9 +129,8 @@ def centre(X: Data) -> Data:
 def shift(X: Data, origin: Data, out: Array | None = None) -> Data:
     """X less one row. Sparse data stays sparse in the columns where that row is 0."""
     if not sparse.issparse(X):
-        return np.subtract(
-            X, origin.toarray() if sparse.issparse(origin) else origin, out, order="C"
-        )
+        origin = origin.toarray() if sparse.issparse(origin) else origin
+        return np.subtract(X, origin, out, order="C")
     origin = sparse.csr_array(origin)
     if not origin.nnz:
         return X

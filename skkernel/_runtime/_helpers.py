@@ -40,33 +40,33 @@ def _atomic(operation: str, words: Memory, index: int, value: Any) -> Value:
 
 
 def _read(words: Memory, index: int) -> Value:
-    return Value(
-        words.code, words.code.builder.load_atomic(words.pointer(index), "acquire", 8), int
-    )
+    code = words.code
+    return Value(code, code.builder.load_atomic(words.pointer(index), "acquire", 8), int)
 
 
 def _replace(box: Memory, old: Any, new: Any) -> Value:
     """Put `new` into a mailbox if it holds `old`, and tell whether it did."""
     code = box.code
-    both = code.builder.cmpxchg(
-        box.pointer(MAIL), code.value(old).ir, code.value(new).ir, "seq_cst"
-    )
+    old, new = code.value(old).ir, code.value(new).ir
+    both = code.builder.cmpxchg(box.pointer(MAIL), old, new, "seq_cst")
     return Value(code, code.builder.extract_value(both, 1), bool)
 
 
 def _work(code: Code, job: Memory) -> None:
     thread = _atomic("add", job, JOINED, 1)
     with code.loop() as stop:
-        stop((first := _atomic("add", job, NEXT, job[GRAIN])) >= job[END])
-        code.call(
-            job[FUNCTION], job[ARGUMENT], first, np.minimum(first + job[GRAIN], job[END]), thread
-        )
+        first = _atomic("add", job, NEXT, job[GRAIN])
+        stop(first >= job[END])
+        last = np.minimum(first + job[GRAIN], job[END])
+        code.call(job[FUNCTION], job[ARGUMENT], first, last, thread)
 
 
 def _serve(code: Code, address: Value) -> None:
+    """A helper's life: work on each job in its mailbox, and sleep if none comes."""
     box, now = address.array(int), code.locals(spins=0)
     with code.loop() as stop:
-        stop((mail := _read(box, MAIL)) == STOP)
+        mail = _read(box, MAIL)
+        stop(mail == STOP)
         now.spins += 1
         with code.when(mail > WORKING), code.when(_replace(box, mail, WORKING)):
             _work(code, mail.array(int))
@@ -79,6 +79,7 @@ def _serve(code: Code, address: Value) -> None:
 
 
 def _share(code: Code, boxes: Value, count: Value, address: Value, wanted: Value) -> None:
+    """Offer a job to `wanted` helpers, work on it, and wait for those that took it."""
     job, now = address.array(int), code.locals(offers=0, spins=0)
     with code.range(1, count) as helper:
         box = boxes.array(int) + STRIDE * helper
@@ -124,7 +125,8 @@ class Helpers:
     def grow(self, count: int) -> None:
         """Start threads until there are `count`. Unlike `Thread.start`, this waits for none."""
         while len(self.ended) < count:
-            (ended := threading.Lock()).acquire()
+            ended = threading.Lock()
+            ended.acquire()
             _thread.start_new_thread(self._live, (len(self.ended) + 1, ended))
             self.ended.append(ended)
 

@@ -1,7 +1,19 @@
 """Machine code from NumPy-like Python, through llvmlite. Importing this loads llvmlite.
 
-Running a Python function on `Value`s writes down its instructions. Python's own `for` and `if`
-act at that time; `Code.range` and `Code.when` make the loops and branches of the result.
+A Python function is run once on `Value`s, and each operation on them writes down an instruction.
+So Python's own `for`, `if` and `=` act while the code is written: they unroll, choose and name.
+What is to happen when the code runs has its own notation:
+
+    now = code.locals(total=0.0)              # total = 0.0
+    with code.range(0, n) as i:               # for i in range(0, n):
+        with code.when(x[i] > 0):             #     if x[i] > 0:
+            now.total += x[i]                 #         total += x[i]
+    with code.loop() as stop:                 # while True:
+        stop(now.total < 1)                   #     if total < 1: break
+        now.total /= 2                        #     total /= 2
+
+A Value keeps the number that it had when it was made. Types never mix without `astype`, and no
+index is checked. An operation that has no instruction here is a TypeError.
 """
 
 import ctypes
@@ -84,7 +96,8 @@ class Value(Operand):
         if operation is np.where:
             condition, *arguments = arguments  # type: ignore[assignment]
         dtypes = {each.dtype for each in arguments if isinstance(each, Value)}
-        if len(dtypes) != 1 or ((dtype := dtypes.pop()) == np.bool_ and operation not in LOGIC):
+        dtype = dtypes.pop() if len(dtypes) == 1 else None
+        if dtype is None or (dtype == np.bool_ and operation not in LOGIC):
             return NotImplemented
         operands = [code.value(each, dtype, lanes).ir for each in arguments]
         real = dtype.kind == "f"
@@ -157,44 +170,30 @@ class Memory:
         self.code.builder.store(value, self.pointer(index), align=self.dtype.itemsize)
 
 
-class Variable:
-    """A value that a loop or a branch changes."""
-
-    def __init__(self, start: Value) -> None:
-        self.code, self.dtype, self.lanes = start.code, start.dtype, start.lanes
-        with self.code.builder.goto_entry_block():
-            self.slot = self.code.builder.alloca(start.ir.type)
-        self.set(start)
-
-    def get(self) -> Value:
-        return Value(self.code, self.code.builder.load(self.slot), self.dtype)
-
-    def set(self, value: Any) -> None:
-        self.code.builder.store(self.code.value(value, self.dtype, self.lanes).ir, self.slot)
-
-
 class Locals:
-    """Variables as attributes."""
+    """The variables that loops and branches change, as attributes. Each keeps its first type."""
 
-    def __init__(self, code: "Code", **starts: Any) -> None:
-        vars(self)["variables"] = {
-            name: Variable(
-                code.value(start, type(start)) if not isinstance(start, Value) else start
-            )
-            for name, start in starts.items()
-        }
+    def __init__(self, code: "Code", starts: dict[str, Any]) -> None:
+        vars(self).update(_code=code, _slots={})
+        for name, start in starts.items():
+            start = start if isinstance(start, Value) else code.value(start, type(start))
+            with code.builder.goto_entry_block():
+                self._slots[name] = code.builder.alloca(start.ir.type), start.dtype, start.lanes
+            setattr(self, name, start)
 
     def __getattr__(self, name: str) -> Any:
-        return self.variables[name].get()
+        slot, dtype, _ = self._slots[name]
+        return Value(self._code, self._code.builder.load(slot), dtype)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self.variables[name].set(value)
+        slot, dtype, lanes = self._slots[name]
+        self._code.builder.store(self._code.value(value, dtype, lanes).ir, slot)
 
 
 class Code:
     """The body of a function."""
 
-    scratch: Callable[..., Value]
+    scratch: Callable[[], Value]
     """The address of new room for an array, in a `Native` function."""
 
     def __init__(self, function: Any) -> None:
@@ -207,9 +206,8 @@ class Code:
         if value.lanes == lanes:
             return value
         first = self.builder.insert_element(_type(dtype, lanes)(None), value.ir, I32(0))
-        return Value(
-            self, self.builder.shuffle_vector(first, first, _type("i4", lanes)(None)), dtype
-        )
+        repeated = self.builder.shuffle_vector(first, first, _type("i4", lanes)(None))
+        return Value(self, repeated, dtype)
 
     def buffer(self, dtype: Any, lanes: int, count: int = 1) -> Memory:
         """Room on the stack for so many numbers or vectors."""
@@ -237,7 +235,7 @@ class Code:
         self.builder.call(function, [self.value(argument).ir for argument in arguments])
 
     def locals(self, **starts: Any) -> Locals:
-        return Locals(self, **starts)
+        return Locals(self, starts)
 
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.ir)
@@ -249,7 +247,8 @@ class Code:
         body, after = build.append_basic_block(), build.append_basic_block()
 
         def stop(condition: Value) -> None:
-            build.cbranch(condition.ir, after, rest := build.append_basic_block())
+            rest = build.append_basic_block()
+            build.cbranch(condition.ir, after, rest)
             build.position_at_end(rest)
 
         build.branch(body)
@@ -260,11 +259,11 @@ class Code:
 
     @contextmanager
     def range(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
-        counter = Variable(self.value(start))
+        now = self.locals(counter=self.value(start))
         with self.loop() as leave:
-            leave((current := counter.get()) >= stop)
-            yield current
-            counter.set(current + step)
+            leave(now.counter >= stop)
+            yield now.counter
+            now.counter += step
 
 
 class Function:

@@ -1,6 +1,8 @@
 """Functions in NumPy's notation, compiled by running them once on `Span`s.
 
-It takes a tenth of numba's time, so nothing is cached on disk, and calls need no interpreter.
+The function sees an array as a `Vector` or a `Matrix` of `_spans.py`, and a number as a `Value` of
+`_llvm.py`; those two files say how to write it. It is compiled anew for each combination of types
+and constants. That takes a tenth of numba's time, so nothing is cached on disk.
 """
 
 import ctypes
@@ -14,100 +16,114 @@ import numpy as np
 
 from skkernel._runtime._threads import Workers
 
+LINE = 64  # bytes in a cache line
+
 
 class Native:
-    """Calls take C-ordered arrays of one or two dimensions, integers and floats.
+    """Calls take C-ordered arrays of one or two dimensions, integers, floats, and tuples of those.
 
     Arguments by keyword are constants of the machine code. Results are numbers or boolean arrays.
-    No array that the function makes may be longer than the rows of its first argument.
+    The first argument starts with an array, and no array that the function makes may be longer
+    than the rows of that one.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.compile = function, functools.cache(self._compile)
 
     def __call__(self, *arguments: Any, **constants: Any) -> list[Any]:
-        loop, job, scratch = self._prepare(arguments, constants, 1)
-        loop.call(ctypes.addressof(job), 0, 1, 0)
-        numbers, size = struct.unpack_from(f"{len(loop.results)}d", job), arguments[0].shape[-1]
+        words: list[Any] = []
+        compiled = self.compile(_flatten(arguments, words), False, **constants)
+        job, scratch = _job(compiled, words, 1)
+        self.run(compiled, ctypes.addressof(job))
+        numbers = struct.unpack_from(f"{len(compiled.results)}d", job)
         return [
-            scratch[kind, :size].view(bool) if isinstance(kind, int) else kind(number)
-            for kind, number in zip(loop.results, numbers, strict=True)
+            scratch[int(number), : words[1]].view(bool) if kind is bool else kind(number)
+            for kind, number in zip(compiled.results, numbers, strict=True)
         ]
 
+    def run(self, compiled: Any, job: int) -> None:
+        """The part of a call that is without the interpreter's lock."""
+        compiled.call(job, 0, 1, 0)
+
     def share(
-        self,
-        workers: Workers,
-        count: int,
-        costs: tuple[float, float],
-        report: Callable[[], None],
-        *arguments: Any,
-        **constants: Any,
+        self, workers: Workers, items: int, cost: float, *arguments: Any, **options: Any
     ) -> None:
-        """function(*arguments, item=, thread=) for each item in range(count). See `Workers.run`."""
-        threads = workers.threads_for(costs[0])
-        loop, job, _scratch = self._prepare(arguments, constants | {"item": None}, threads)
-        workers.run(loop, ctypes.addressof(job), count, *costs, report)
+        """function(*arguments, item, thread) for each item in range(items), on several threads.
 
-    def _prepare(self, arguments: Any, constants: dict[str, Any], threads: int) -> Any:
-        kinds, words = list[Any](), list[Any]()
-        for argument in arguments:
-            if isinstance(argument, np.ndarray):
-                assert argument.flags.c_contiguous
-                kinds.append((argument.dtype, argument.ndim))
-                words += argument.ctypes.data, argument.shape[-1]
-            else:
-                kinds.append((float if isinstance(argument, float) else int, 0))
-                words.append(argument)
-        loop = self.compile(tuple(kinds), *constants.items())
-        # Rows are an odd number of cache lines long, so that they do not evict each other.
-        shape = threads * loop.arrays, 64 * (arguments[0].shape[-1] // 8 + 1 | 1)
-        scratch, address = aligned(shape)
-        job = (ctypes.c_int64 * (len(words) + 3))()
-        loop.layout.pack_into(job, 0, *words, address, shape[1], shape[1] * loop.arrays)
-        return loop, job, scratch
+        The options are those of `Workers.run`.
+        """
+        words: list[Any] = []
+        compiled = self.compile(_flatten(arguments, words), True)
+        job, _scratch = _job(compiled, words, workers.threads_for(cost))
+        workers.run(compiled, ctypes.addressof(job), items, cost, **options)
 
-    def _compile(self, kinds: tuple[Any, ...], *constants: tuple[str, Any]) -> Any:
+    def _compile(self, types: Any, shared: bool, **constants: Any) -> Any:
         from skkernel._runtime._llvm import Function
         from skkernel._runtime._spans import Matrix, Span, Vector
 
-        layout = (
-            "".join("qq" if ndim else "d" if kind is float else "q" for kind, ndim in kinds) + "qqq"
-        )
-        results, arrays = list[Any](), itertools.count()
+        letters: list[str] = []  # the `struct` format of the job
+        results: list[type] = []
+        arrays = itertools.count()
+
+        def read(job: Any, kind: Any) -> Any:
+            """The next argument in the job: the inverse of `_flatten`."""
+            if kind in (int, float):
+                letters.append("q" if kind is int else "d")
+                return job.array(kind)[len(letters) - 1]
+            if isinstance(kind[0], np.dtype):
+                dtype, ndim = kind
+                return (Vector, Matrix)[ndim - 1](read(job, int).array(dtype), read(job, int))
+            return getattr(kind[0], "_make", tuple)(read(job, each) for each in kind[1:])
 
         def write(code: Any, job: Any, first: Any, last: Any, thread: Any) -> None:
-            words = (job.array(letter)[i] for i, letter in enumerate(layout))
-            arguments = [
-                (Vector, Matrix)[ndim - 1](next(words).array(kind), next(words))
-                if ndim
-                else next(words)
-                for kind, ndim in kinds
-            ]
-            scratch, row, share = words
-            code.scratch = lambda number=None: (
-                scratch + thread * share + row * (next(arrays) if number is None else number)
-            )
-            if "item" in (options := dict(constants)):
-                with code.range(first, last) as options["item"]:
-                    self.function(*arguments, **options, thread=thread)
+            arguments = read(job, types)
+            scratch, row, share = read(job, (tuple, int, int, int))
+            code.scratch = lambda: scratch + thread * share + row * next(arrays)
+            if shared:
+                with code.range(first, last) as item:
+                    self.function(*arguments, item, thread)
                 return
-            for i, result in enumerate(self.function(*arguments, **options)):
+            # Results overwrite the job, as floats. For an array, that is its row of the scratch.
+            for i, result in enumerate(self.function(*arguments, **constants)):
                 if isinstance(result, Span):
-                    results.append(next(arrays))
-                    Vector(code.scratch(results[-1]).array(np.int8), result.size)[:] = (
-                        result.astype(np.int8)
-                    )
+                    results.append(bool)
+                    result = (result.astype(np.int8).copy().memory.address - scratch) // row
                 else:
                     results.append(float if result.dtype.kind == "f" else int)
-                    job.array(float)[i] = result.astype(float)
+                job.array(float)[i] = result.astype(float)
 
-        loop: Any = Function(write, 4)
-        loop.layout, loop.arrays, loop.results = struct.Struct(layout), next(arrays), results
-        return loop
+        compiled: Any = Function(write, 4)
+        compiled.layout = struct.Struct("".join(letters))
+        compiled.arrays, compiled.results = next(arrays), results
+        return compiled
+
+
+def _flatten(argument: Any, words: list[Any]) -> Any:
+    """Append the words that stand for an argument, and return its type."""
+    if isinstance(argument, np.ndarray):
+        if not (argument.flags.c_contiguous and argument.dtype.isnative):
+            raise TypeError("Compiled code needs arrays in C order and native byte order.")
+        words += argument.ctypes.data, argument.shape[-1]
+        return argument.dtype, argument.ndim
+    if isinstance(argument, tuple):
+        return type(argument), *[_flatten(each, words) for each in argument]
+    words.append(argument)
+    return float if isinstance(argument, float) else int
+
+
+def _job(compiled: Any, words: list[Any], threads: int) -> tuple[Any, Any]:
+    """The arguments in memory; and the scratch memory, which the caller must keep meanwhile."""
+    # Rows are an odd number of cache lines long, so that they do not evict each other.
+    row = LINE * (8 * words[1] // LINE + 1 | 1)
+    scratch, address = aligned((threads * compiled.arrays, row))
+    job = (ctypes.c_int64 * (len(words) + 3))()
+    compiled.layout.pack_into(job, 0, *words, address, row, row * compiled.arrays)
+    return job, scratch
 
 
 def aligned(shape: tuple[int, int]) -> tuple[Any, int]:
     """Bytes that start on a cache line, so that vectors straddle none; and their address."""
-    memory = np.empty(shape[0] * shape[1] + 64, np.uint8)
-    skip = -(address := memory.ctypes.data) % 64
-    return memory[skip : skip - 64].reshape(shape), address + skip
+    memory = np.empty(shape[0] * shape[1] + LINE, np.uint8)
+    address = memory.ctypes.data
+    skip = -address % LINE
+    return memory[skip : skip - LINE].reshape(shape), address + skip

@@ -1,7 +1,11 @@
 """NumPy's one-dimensional arrays, inside the machine code that is being written.
 
 Arithmetic on a `Span` only describes its elements. An assignment or a reduction then writes one
-vectorised loop, with no temporary array.
+vectorised loop, with no temporary array. So, unlike in NumPy, `a + b` reads `a` and `b` each time
+it is used, with the values that they have by then; `(a + b).copy()` keeps those of now.
+
+Spans in one expression must have one size. Each `empty`, `copy` or `nonzero` in the source has one
+row of scratch memory, which the next turn of a loop overwrites.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skkernel._runtime._llvm import Memory, Value, Variable
+from skkernel._runtime._llvm import Memory, Value
 from skkernel._runtime._operand import Operand
 
 LANES = 16  # on every processor, so that sums round alike on all
@@ -22,6 +26,8 @@ class Position(NamedTuple):
 
 
 class Span(Operand):
+    """`element` writes the code for a position. With 0 `lanes`, it gives only single elements."""
+
     def __init__(
         self, size: Value, dtype: Any, element: Callable[[Position], Any], lanes: int = LANES
     ) -> None:
@@ -51,7 +57,8 @@ class Span(Operand):
         return self.element(Position(self.code.value(index), 0))
 
     def copy(self) -> "Vector":
-        (result := empty(self.size, self.dtype))[:] = self
+        result = empty(self.size, self.dtype)
+        result[:] = self
         return result
 
     def sum(self) -> Value:
@@ -64,11 +71,11 @@ class Span(Operand):
         return reduce((np.minimum, self))[0]
 
     def nonzero(self) -> tuple["Vector"]:
-        found, count = empty(self.size, int), Variable(self.code.value(0))
+        found, now = empty(self.size, int), self.code.locals(count=0)
         with self.code.range(0, self.size) as t:
-            found[count.get()] = t
-            count.set(count.get() + self[t].astype(int))
-        return (found[: count.get()],)
+            found[now.count] = t
+            now.count += self[t].astype(int)
+        return (found[: now.count],)
 
 
 class Vector(Span):
@@ -83,15 +90,13 @@ class Vector(Span):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Vector(
-                self.memory + (start := 0 if index.start is None else index.start),
-                index.stop - start,
-            )
+            start = 0 if index.start is None else index.start
+            return Vector(self.memory + start, index.stop - start)
         return super().__getitem__(index)
 
     def __setitem__(self, index: Any, values: Any) -> None:
         if isinstance(index, slice):
-            assign((self, values))
+            assign((self if index.stop is None else self[index], values))
         elif isinstance(index, Span):
             with self.code.range(0, index.size) as t:
                 self.memory[index[t]] = values[t]
@@ -120,20 +125,26 @@ def empty(size: Value, dtype: Any = float) -> Vector:
     return Vector(size.code.scratch().array(dtype), size)
 
 
+def full(size: Value, value: Any, dtype: Any = float) -> Vector:
+    result = empty(size, dtype)
+    result[:] = value
+    return result
+
+
 def _loops(spans: Sequence[Span]) -> list[tuple[Any, Any, int]]:
     """The start, stop and lanes of a loop over whole vectors, if possible, and over the rest."""
     size = spans[0].size
     if not all(span.lanes for span in spans):
         return [(0, size, 0)]
-    return [(0, whole := size & -LANES, LANES), (whole, size, 0)]
+    whole = size & -LANES
+    return [(0, whole, LANES), (whole, size, 0)]
 
 
 def assign(*pairs: tuple[Vector, Any]) -> None:
-    """target[:] = values for each pair at once: all values are read first."""
-    for start, stop, lanes in _loops(
-        [each for pair in pairs for each in pair if isinstance(each, Span)]
-    ):
-        with pairs[0][0].code.range(start, stop, lanes or 1) as t:
+    """target[:] = values for each pair at once: at each position, all values are read first."""
+    spans = [each for pair in pairs for each in pair if isinstance(each, Span)]
+    for start, stop, lanes in _loops(spans):
+        with spans[0].code.range(start, stop, lanes or 1) as t:
             position = Position(t, lanes)
             values = [each.at(position) if isinstance(each, Span) else each for _, each in pairs]
             for (target, _), value in zip(pairs, values, strict=True):
@@ -143,52 +154,45 @@ def assign(*pairs: tuple[Vector, Any]) -> None:
 def reduce(*pairs: tuple[Any, Any]) -> list[Any]:
     """Several reductions in one loop, each by np.add, np.maximum, np.minimum or np.argmax.
 
-    The last gives the maximum and its position. Only np.add keeps a NaN.
+    The last gives the maximum and one of its positions. Only np.add keeps a NaN.
     """
     code, loops = pairs[0][1].code, _loops([span for _, span in pairs])
-    starts: Any = {
-        np.add: [0],
-        np.minimum: [np.inf],
-        np.maximum: [-np.inf],
-        np.argmax: [-np.inf, 0],
-    }
-    results = [
-        [
-            code.value(start, dtype, loops[0][2])
-            for start, dtype in zip(starts[kind], (span.dtype, np.int32), strict=False)
-        ]
-        for kind, span in pairs
-    ]
+    reductions = [_Reduction(kind, span, loops[0][2]) for kind, span in pairs]
     for start, stop, lanes in loops:
-        states = [list(map(Variable, result)) for result in results]
         with code.range(start, stop, lanes or 1) as t:
             position = Position(t, lanes)
-            for (kind, span), state in zip(pairs, states, strict=True):
-                new = _combine(
-                    kind, [each.get() for each in state], [span.at(position), t.astype(np.int32)]
-                )
-                for variable, value in zip(state, new, strict=True):
-                    variable.set(value)
-        results = [
-            _across(kind, [each.get() for each in state])
-            for (kind, _), state in zip(pairs, states, strict=True)
-        ]
+            for reduction in reductions:
+                reduction.take(position)
+        for reduction in reductions if lanes else ():
+            reduction.merge_lanes()
     return [
-        (result[0], result[1].astype(int)) if len(result) > 1 else result[0] for result in results
+        (each.now.best, each.now.at.astype(int)) if each.kind is np.argmax else each.now.best
+        for each in reductions
     ]
 
 
-def _combine(kind: Any, old: list[Any], new: list[Any]) -> list[Any]:
-    if kind is np.add:
-        return [old[0] + new[0]]
-    better = new[0] < old[0] if kind is np.minimum else new[0] > old[0]
-    return [np.where(better, b, a) for a, b in zip(old, new, strict=False)]
+class _Reduction:
+    """In each lane, the result so far and, for np.argmax, where it was found."""
 
+    def __init__(self, kind: Any, span: Span, lanes: int) -> None:
+        self.kind, self.span, code = kind, span, span.code
+        start = code.value({np.add: 0, np.minimum: np.inf}.get(kind, -np.inf), span.dtype, lanes)
+        self.now = code.locals(best=start, at=code.value(0, np.int32, lanes))
 
-def _across(kind: Any, state: list[Any]) -> list[Any]:
-    """Reduce the lanes of a vector to one number."""
-    if state[0].lanes and kind is np.argmax:
-        state[1] = state[1] + state[0].code.value(list(range(LANES)), np.int32, LANES)
-    while state[0].lanes:
-        state = _combine(kind, *zip(*(each.halves() for each in state), strict=True))  # type: ignore[arg-type]
-    return state
+    def take(self, position: Position) -> None:
+        now, new = self.now, self.span.at(position)
+        now.best, now.at = self._combine(now.best, new, now.at, position.start.astype(np.int32))
+
+    def merge_lanes(self) -> None:
+        code = self.span.code
+        best, at = self.now.best, self.now.at + code.value(list(range(LANES)), np.int32, LANES)
+        while best.lanes:
+            best, at = self._combine(*best.halves(), *at.halves())
+        self.now = code.locals(best=best, at=at)
+
+    def _combine(self, old: Any, new: Any, old_at: Any, new_at: Any) -> tuple[Any, Any]:
+        if self.kind is np.add:
+            return old + new, old_at
+        better = new < old if self.kind is np.minimum else new > old
+        at = np.where(better, new_at, old_at) if self.kind is np.argmax else old_at
+        return np.where(better, new, old), at

@@ -13,7 +13,7 @@ import numpy as np
 from skkernel._runtime._blas import LIMIT, limit_this_thread
 from skkernel._runtime._costs import HAND_OFF, PASS, UNINTERRUPTED
 
-BLOCK = 2**17  # numbers
+BLOCK = 2**17  # numbers in a block of rows; more take fewer calls, but leave the cache
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -117,16 +117,17 @@ class Workers:
         """
         threads = self.threads_for(cost)
         # Chunks go in batches, between which Ctrl-C gets in and idle cores can join.
-        size = threads * math.ceil(chunks * UNINTERRUPTED / max(cost, worst, 1))
+        size = threads * max(1, math.ceil(chunks * UNINTERRUPTED / max(cost, worst, 1)))
         for first in range(0, chunks, size):
             self.check()
             report()
             last = min(first + size, chunks)
-            if not (cores := threads > 1 and self._borrow(min(threads, last - first) - 1)):
+            cores = self._borrow(min(threads, last - first) - 1) if threads > 1 else 0
+            if not cores:
                 function.call(argument, first, last, 0)
                 continue
             try:
-                grain = math.ceil((last - first) / threads / 32)
+                grain = math.ceil((last - first) / threads / 32)  # so that all end together
                 self._hire().run(function, argument, range(first, last, grain), cores)
             finally:
                 self._borrow(-cores)
@@ -168,7 +169,8 @@ class Workers:
                 self.stopped |= bool(jobs) or not isinstance(error, Exception)
 
         threads = min(len(items), jobs or math.inf, 1 + cost / HAND_OFF)
-        if cores := threads >= 2 and self._borrow(threads - 1):
+        cores = self._borrow(threads - 1) if threads >= 2 else 0
+        if cores:
             self._share(drain, cores)
         else:
             drain()

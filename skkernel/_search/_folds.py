@@ -103,8 +103,7 @@ class Runner:
         self.at_once = max(1, min(len(search.splits), int(FOLDS_SHARE * self.memory / size)))
         self.fold = functools.lru_cache(self.at_once)(functools.partial(Fold, search))
         self.matrices = None
-        precomputed = is_precomputed(search.template.kernel)
-        if not precomputed:
+        if not is_precomputed(search.template.kernel):
             order = np.argsort(search.y, kind="stable")  # a pair of classes then reads two strips
             self.positions = np.argsort(order)
             self.matrices = Matrices(take(X, order), MATRIX_SHARE * self.memory, workers)
@@ -138,9 +137,10 @@ class Runner:
 
     def _solve(self, paths: list["Path"], whole: View | None) -> None:
         spare = (1 - FOLDS_SHARE) * self.memory - (self.matrices.nbytes if self.matrices else 0)
-        size, settings = max(len(path.fold.train) for path in paths), paths[0].training.settings
-        memory, jobs, cost = share_cache(len(paths), size, 0, spare, settings)
-        solve = functools.partial(Path.solve, whole=whole, workers=self.workers, memory=memory)
+        size = max(len(path.fold.train) for path in paths)
+        settings = replace(paths[0].training.settings, memory=spare)
+        each, jobs, cost = share_cache(len(paths), size, 0, settings)
+        solve = functools.partial(Path.solve, whole=whole, workers=self.workers, memory=each.memory)
         self.workers.map(solve, paths, cost, jobs=jobs)
 
 
@@ -210,19 +210,20 @@ class Path:
                     search.scoring.attempt(self._model(*each), X, search.y, rows)
                     for each in solved.items()
                 ]
+            seconds = time.perf_counter() - start if name == "test" else 0
             for c, score in zip(solved, scores, strict=True):
                 self.outcomes[c].scores[name] = score
-                self.outcomes[c].score_time += (
-                    (time.perf_counter() - start) / len(solved) * (name == "test")
-                )
+                self.outcomes[c].score_time += seconds / len(solved)
         return self.outcomes
 
     def _predict(self, solved: list[Machines], whole: Gram, rows: Array) -> list[Array]:
         """The labels for each C of some rows of the Gram matrix, from one pass over them."""
         problems, classes = self.training.problems, self.training.classes
         assert classes is not None
-        steps, kept = (betas := np.array([each.beta for each in solved])).nonzero()
+        betas = np.array([each.beta for each in solved])
+        steps, kept = betas.nonzero()
         support, columns = np.unique(problems.samples[kept], return_inverse=True)
+        # `coef` has a row for each machine of each step, and a column for each support vector.
         outputs = steps * len(problems) + problems.starts.searchsorted(kept, "right") - 1
         ends = outputs.searchsorted(np.arange(len(solved) * len(problems) + 1))
         coef = sparse.csr_array((betas[steps, kept], columns, ends), (len(ends) - 1, len(support)))

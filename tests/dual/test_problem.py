@@ -112,7 +112,7 @@ def test_momentum_keeps_the_constraints_and_the_gradient_and_saves_steps(groups)
 
     def descend(run):
         point, steps = Point.at(stored(K), problem, make_feasible(problem, np.zeros(600))), 0
-        while done := run_smo(K, *point.arrays, 1e-3, run, groups=groups)[0]:
+        while done := run_smo(K, point.arrays, 1e-3, run, groups=groups)[0]:
             steps += done
         return point, steps
 

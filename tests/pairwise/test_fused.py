@@ -1,7 +1,5 @@
 """The fused loop against plain NumPy, at each vector width."""
 
-import platform
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +8,6 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as sk
 from sklearn.metrics.pairwise import additive_chi2_kernel
 
-from skkernel._pairwise._fused import fused_loop
 from skkernel._pairwise._tiles import Coefficients, Tiles
 from skkernel._runtime import _llvm
 from skkernel._runtime._threads import Workers
@@ -33,22 +30,6 @@ RANDOM = np.random.default_rng(0)
 DENSE = RANDOM.normal(size=(203, 7))
 COUNTS = RANDOM.poisson(1, (203, 7)) * 1.0
 SPARSE = RANDOM.poisson(2, (203, 400)) * (RANDOM.random((203, 400)) < 0.03) * 1.0
-# An x86 processor for each width, and its features. 128 bits is also the width of NEON.
-PROCESSORS = {512: "skylake-avx512", 256: "haswell", 128: "x86-64"}
-FEATURES = {512: "+avx512f", 256: "+avx2", 128: "+sse2"}
-
-
-@pytest.fixture(params=PROCESSORS, scope="module")
-def width(request):
-    """Real instructions of that width if this processor has them; else only its panels' shapes."""
-    bits, native = request.param, _llvm.host()[1].split(",")
-    with pytest.MonkeyPatch.context() as patch:
-        if platform.machine() in ("x86_64", "AMD64") and FEATURES[bits] in native:
-            patch.setattr(_llvm, "host", lambda: (PROCESSORS[bits], f"+sse2,{FEATURES[bits]}"))
-        patch.setattr(_llvm, "vector_registers", lambda: (bits // 8, 16 if bits == 256 else 32))
-        fused_loop.cache_clear()
-        yield
-    fused_loop.cache_clear()
 
 
 def cosine(K):
@@ -96,7 +77,7 @@ CASES = {
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("case", [*CASES, "stored"])
-def test_every_use_equals_numpy(width, case, dtype, monkeypatch):
+def test_every_use_equals_numpy(vector_width, case, dtype, monkeypatch):
     kernel, X, definition = CASES.get(case, CASES["gaussian"])
     K, workers = definition(X), Workers()
     stored = case == "stored"
@@ -134,7 +115,7 @@ def compiled(function, x):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("function", [np.exp2, np.log2, np.log1p, np.tanh])
-def test_elementary_functions(width, function, dtype):
+def test_elementary_functions(vector_width, function, dtype):
     special = [0, -1, 1, np.inf, -np.inf, np.nan, 5000, -5000]
     sizes = 10 ** RANDOM.uniform(-20, 2, 8000) * RANDOM.choice([-1, 1], 8000)
     x = np.concatenate([special, sizes, RANDOM.uniform(-3, 3, 8000)]).astype(dtype)
