@@ -170,9 +170,11 @@ def test_a_later_format_is_refused(monkeypatch):
         pickle.loads(saved)
 
 
-def test_models_of_format_1_still_load():
+@pytest.mark.parametrize("version", range(1, _model._saving.FORMAT_VERSION + 1))
+def test_models_of_every_format_still_load(version):
     """tests/data/make_models.py made the file, and derives the expected values."""
-    stored = pickle.loads((Path(__file__).parents[1] / "data" / "format_1.pickle").read_bytes())
+    path = Path(__file__).parents[1] / "data" / f"format_{version}.pickle"
+    stored = pickle.loads(path.read_bytes())
     assert len(stored) == 10
     for name, (model, method, X, wanted) in stored.items():
         X = pd.DataFrame(X) if isinstance(X, dict) else X
