@@ -122,6 +122,9 @@ class Expansion:
         formula = self.formula
         if not (formula and formula.samples.count > PANEL and formula.rounding < MAX_ROUNDING):
             return False
+        # The bound doubles the sums, and takes a few passes over the outputs.
+        if formula.samples.count * (formula.cost - self.coef.cost) < 2 * PASS * len(self.offsets):
+            return False
         rough = self._rough(take(X, slice(PANEL // 2)), workers)
         return bool(rough and undecided(*rough).mean() < 1 - DECIDED)
 
@@ -134,10 +137,12 @@ class Expansion:
             bounded = tiles.bounded_sums(workers, self.coef)
             if not bounded:
                 return None
-            underflow = 1e-20 * (1 + abs(self.coef.rows.data).sum())
-            values, errors = bounded[0] + self.offsets, bounded[1] + underflow
+            values, errors = bounded
+            values += self.offsets
+            errors += 1e-20 * (1 + abs(self.coef.rows.data).sum())  # for underflow
             # The bound is of first order, and leaves out overflow.
-            trusted = np.isfinite(values + errors).all(axis=0)
+            trusted = np.isfinite(values.sum(axis=0) + errors.sum(axis=0))
             for new, reference in zip(samples.parts, formula.samples.parts, strict=True):
                 trusted &= new.norms <= FAR * reference.norms.max()
-        return np.where(trusted, values, 0), np.where(trusted, errors, np.inf)
+        values[:, ~trusted], errors[:, ~trusted] = 0, np.inf
+        return values, errors
