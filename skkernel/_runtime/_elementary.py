@@ -16,9 +16,9 @@ LN2 = math.log(2)
 @functools.cache
 def _series(function: str, itemsize: int) -> list[Any]:
     """A Taylor series, cut to the fewest terms that the precision needs on its interval."""
-    if function == "exp2":  # (2 ** r − 1) / r
+    if function != "log2":  # (2 ** r − 1) / r; tanh adds no 1 to it, and needs a term more
         taylor = [LN2**k / math.factorial(k) for k in range(1, 20)]
-        interval, degree = [-0.5, 0.5], {4: 4, 8: 10}[itemsize]
+        interval, degree = [-0.5, 0.5], {4: 4, 8: 10}[itemsize] + (function == "tanh")
     else:  # log2((1 + s) / (1 − s)) / s, in powers of s²
         taylor = [2 / LN2 / (2 * k + 1) for k in range(14)]
         interval, degree = [0, 0.03], {4: 3, 8: 7}[itemsize]
@@ -31,8 +31,8 @@ def _horner(function: str, x: Any) -> Any:
     return functools.reduce(lambda total, c: total * x + c, coefficients)
 
 
-def _exp2_factors(x: Any) -> tuple[Any, Any, Any]:
-    """2 ** k, r and s such that 2 ** x = 2 ** k * (r * s + 1), for the integer k nearest to x."""
+def _exp2_factors(x: Any) -> tuple[Any, Any]:
+    """2 ** k and r = x − k, for the integer k nearest to x."""
     info = np.finfo(x.dtype)
     bias = info.maxexp - 1
     x = np.clip(x, -bias, bias + 1)  # these two exponents are those of 0 and of infinity
@@ -40,17 +40,17 @@ def _exp2_factors(x: Any) -> tuple[Any, Any, Any]:
     shifted = x + shift
     r = x - (shifted - shift)
     power = (shifted.view(f"i{x.dtype.itemsize}") << info.nmant).view(x.dtype)
-    return power, r, _horner("exp2", r)
+    return power, r
 
 
 def exp2(x: Any) -> Any:
-    power, r, series = _exp2_factors(x)
-    return power * (r * series + 1)
+    power, r = _exp2_factors(x)
+    return power * (r * _horner("exp2", r) + 1)
 
 
 def tanh(x: Any) -> Any:
-    power, r, series = _exp2_factors(np.minimum(x, 20) * (2 / LN2))
-    expm1 = power * (r * series) + (power - 1)
+    power, r = _exp2_factors(np.minimum(x, 20) * (2 / LN2))
+    expm1 = power * (r * _horner("tanh", r)) + (power - 1)
     return expm1 / (expm1 + 2)
 
 

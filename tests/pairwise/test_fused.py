@@ -117,8 +117,8 @@ def compiled(function, x):
 @pytest.mark.parametrize("function", [np.exp2, np.log2, np.log1p, np.tanh])
 def test_elementary_functions(vector_width, function, dtype):
     special = [0, -1, 1, np.inf, -np.inf, np.nan, 5000, -5000]
-    sizes = 10 ** RANDOM.uniform(-20, 2, 8000) * RANDOM.choice([-1, 1], 8000)
-    x = np.concatenate([special, sizes, RANDOM.uniform(-3, 3, 8000)]).astype(dtype)
+    sizes = np.logspace(-20, 2, 40_000)
+    x = np.concatenate([special, sizes, -sizes, np.linspace(-3, 3, 400_000)]).astype(dtype)
     with np.errstate(all="ignore"):
         expected = function(x.astype(np.longdouble)).astype(dtype)
     # Six epsilons are the twelve roundoffs that the error bound allows a step.
