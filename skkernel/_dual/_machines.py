@@ -242,7 +242,9 @@ def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, 
     def decode(raw: Solution) -> Machine:
         # f = offset − neg_gradient. If it is negative only where β is on its upper bound, then
         # at most nu of the weight is rejected. A little more keeps the boundary inside.
-        offset = raw.neg_gradient[raw.beta < weight].max(initial=-math.inf)
+        norms = abs(gram.diagonal) ** 0.5  # a row of huge norm rounds by more, from the start
+        highest = raw.neg_gradient + 1e-15 * ((guess + raw.beta) @ norms) * norms
+        offset = highest[raw.beta < weight].max(initial=-math.inf)
         offset = max(offset, raw.offsets[0])
         offset += max(1e-4 * tol * min(unit, abs(offset)), rounding * scale)
         solution = certify(problem, raw.beta, raw.neg_gradient, raw, np.array([offset]))

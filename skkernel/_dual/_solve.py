@@ -11,6 +11,7 @@ from skkernel._dual._certificate import certify, snapped, widened
 from skkernel._dual._cholesky import EPSILON, cholesky_cost
 from skkernel._dual._cvxopt import solve_qp
 from skkernel._dual._kkt import Dense, IndefiniteError, LowRank
+from skkernel._dual._margin import require_margin
 from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Settings, Solution, UnboundedError, make_feasible
 from skkernel._dual._smo import solve_smo
@@ -94,6 +95,9 @@ def _auto(
                 start = solve_qp(close, problem, settings, _beta(start)).beta
         if smo(cost / 2 if LowRank.suits(gram) else cost) or math.isinf(cost):
             return solutions[-1]
+        if problem.unit is None and (last := solutions[-1]).violation > 1:
+            # Count the QP and its finish, which is slow on a thin margin, as part of the search.
+            require_margin(gram, Point.of(problem, last.beta, last.neg_gradient), 3 * cost)
     with suppress(IndefiniteError):
         if ends(solve_qp(gram, problem, settings, _beta(start))):
             return solutions[-1]

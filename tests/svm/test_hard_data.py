@@ -25,6 +25,16 @@ def test_one_class_rejects_at_most_nu_and_certifies_that_model(nu, weighted, sol
     assert gap <= 10 * tol
 
 
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.filterwarnings("ignore:DualOneClassSVM did not converge")
+def test_one_class_keeps_rows_of_huge_norm_inside(kernel):
+    """The optimum is 0 here, so the rounding of those rows may be all of the relative gap."""
+    for seed in range(100):
+        X = np.random.default_rng(seed).normal(size=(30, 2))
+        X[:3] *= 1e4
+        assert (DualOneClassSVM(kernel=kernel, nu=0.02).fit(X).predict(X) == 1).all()
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(("count", "fill"), [(1, 1e9), (1, -9.97e36), (15, 1e20), (1, 1e300)])
 @pytest.mark.parametrize("unit", [1e-3, 1])
