@@ -44,9 +44,19 @@ def as_numbers(X: Any, later: bool = False) -> Data:
 
 def as_floats(values: Any, name: str, **options: Any) -> Data:
     try:
-        return check_array(values, dtype=float, input_name=name, **options)
+        return _within_shape(check_array(values, dtype=float, input_name=name, **options))
     except OverflowError:
         raise ValueError(f"Input {name} contains an integer too large for float64.") from None
+
+
+def _within_shape(X: Data) -> Data:
+    """SciPy builds a CSR matrix from any indices, and compiled code would follow them."""
+    if sparse.issparse(X) and X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[1]:
+        raise ValueError(
+            f"X has {X.shape[1]} columns, but its sparse indices run from {X.indices.min()} to"
+            f" {X.indices.max()}. They must count from 0."
+        )
+    return X
 
 
 def as_samples(X: Any) -> Data:
@@ -56,7 +66,7 @@ def as_samples(X: Any) -> Data:
     if is_frame(X) and len(X):
         return X
     if sparse.issparse(X):
-        return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+        return _within_shape(check_array(X, "csr", dtype=None, ensure_all_finite=False))
     if hasattr(X, "__array__") or isinstance(X, Mapping) or not hasattr(X, "__getitem__"):
         samples = as_array(X)
     else:

@@ -1,29 +1,9 @@
 """The Gram matrix as an operator for the solvers, and the planner that decides what to store."""
 
+# ruff: noqa: F401
 from skkernel._gram._base import Gram, Repeated, View
 from skkernel._gram._expansion import Expansion
 from skkernel._gram._factored import Factored, factorise, feature_weights, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
 from skkernel._gram._plan import Matrices, one_draw, precision_for, store, working_form
 from skkernel._gram._tiled import Stored, Tiled
-
-__all__ = [
-    "Expansion",
-    "Factored",
-    "Gram",
-    "Matrices",
-    "Mixture",
-    "Repeated",
-    "Stored",
-    "Tiled",
-    "View",
-    "factorise",
-    "feature_weights",
-    "is_explicit",
-    "mapped",
-    "mix",
-    "one_draw",
-    "precision_for",
-    "store",
-    "working_form",
-]

@@ -11,12 +11,11 @@ from skkernel._gram._factored import feature_weights, is_explicit, mapped
 from skkernel._gram._tiled import MAX_ROUNDING
 from skkernel._pairwise._tiles import Coefficients, Tiles
 from skkernel._pairwise._vectors import compact, used_columns
-from skkernel._runtime._costs import HAND_OFF, PASS
+from skkernel._runtime._costs import HAND_OFF, IN_CACHE, PASS
 from skkernel._runtime._threads import Workers, spans
 from skkernel.kernels._scope import formula_of
 
-# A batch of samples has about this many features and outputs in all, but at least PANEL samples.
-BATCH_ENTRIES, PANEL = 2**18, 128
+PANEL = 128  # a batch of samples is a multiple of this, the widest panel of the fused loop
 # float32 is used for signs if it decides this share of the first few samples.
 DECIDED = 0.7
 FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
@@ -59,7 +58,7 @@ class Expansion:
         """With explicit features, each output is one linear function of them."""
         columns = used_columns(W)
         W = compact(W, columns)
-        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= max(16 * BATCH_ENTRIES, 2 * W.nnz):
+        if sparse.issparse(W) and W.shape[0] * W.shape[1] <= max(16 * IN_CACHE, 2 * W.nnz):
             W = W.toarray()
         W = W.T.tocsr() if sparse.issparse(W) else np.ascontiguousarray(W.T)
 
@@ -87,7 +86,7 @@ class Expansion:
         If `finish` reads only signs, give undecided(values, errors): the samples whose result
         could change if values were off by those errors. The others may then come from float32.
         """
-        n, batch = X.shape[0], PANEL * max(1, BATCH_ENTRIES // self.width // PANEL)
+        n, batch = X.shape[0], PANEL * max(1, IN_CACHE // self.width // PANEL)
         workers = Workers(serial=bool(self.formula and self.formula.opaque))
         quiet = np.errstate(under="ignore")
         if n * self.cost < HAND_OFF and n <= batch:

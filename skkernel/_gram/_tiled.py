@@ -147,7 +147,8 @@ class Cached(Gram):
         self.clock += 1
         slots = self.slot[index]
         self.last_use[slots[slots >= 0]] = self.clock
-        if len(missing := index[slots < 0]):
+        missing = index[slots < 0]
+        if len(missing):
             free = np.argsort(self.last_use, kind="stable")[: len(missing)]
             evicted = self.owner[free]
             self.slot[evicted[evicted >= 0]] = -1

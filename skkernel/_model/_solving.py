@@ -189,8 +189,9 @@ class WarmSolver:
         several = self.steps > 1 or len(self.folds)
         if several and self.working is None and settings.solver != "cvxopt":
             self.working = self._working(dual.gram, self.steps)
-        # Once no multiplier reaches its bound, a wider one changes nothing.
-        if not last or (abs(last.beta) >= last.bound * self.factor * self.weight).any():
+        # Once no multiplier reaches its bound, a wider one changes nothing but the gap.
+        reusable = last and settings.skip_certificate
+        if not reusable or (abs(last.beta) >= last.bound * self.factor * self.weight).any():
             self.machine = solve_machine(dual, settings, self.start, self.working)
             self.start = self.machine.solution
         return self.machine
@@ -228,8 +229,9 @@ def solve_machine(
     """Solve a dual and decode it, until the machine's own gap is small enough."""
     if dual.part:
         solve_machine(dual.part, settings, None, None)
-    problem, *fallbacks = dual.problem, *dual.fallbacks
-    guess, own, iterations = dual.guess if guess is None else guess, settings, 0
+    problem, fallbacks = dual.problem, list(dual.fallbacks)
+    guess = dual.guess if guess is None else guess
+    own, iterations = settings, 0  # the settings of the next solve, and the steps so far
     for _ in range(1 + len(fallbacks) + RETRIES):
         try:
             guess = solution = solve(dual.gram, problem, own, guess, working)

@@ -61,7 +61,7 @@ class Launch:
     ) -> None:
         rows, columns = _positions(rows, self.left.count), _positions(columns, self.right.count)
         places = _positions(places, len(rows))
-        assert out.dtype == self.left.dtype
+        assert (out.dtype, out.shape[1]) == (self.left.dtype, len(columns))
         assert out.strides[1] == out.itemsize or out.shape[1] < 2
         mode = MIRRORED if mirror else PLAIN
         if self.transposes and len(rows) < len(columns):
@@ -78,6 +78,7 @@ class Launch:
         of a panel or the number of threads.
         """
         rows, columns = _positions(rows, self.left.count), _positions(columns, self.right.count)
+        assert len(coef.indptr) == len(rows) + 1
         period = PERIOD * math.ceil(self.outputs / 12)  # a flush passes over all outputs
         segments = min(math.ceil(len(rows) / SEGMENT), math.ceil(MOST_SEGMENTS / self.outputs))
         segment = period * math.ceil(len(rows) / segments / period)

@@ -19,7 +19,7 @@ from skkernel._pairwise._vectors import (
     squared_norms,
     used_columns,
 )
-from skkernel._runtime._costs import CALL, READ, SPARSE
+from skkernel._runtime._costs import CALL, IN_CACHE, READ, SPARSE
 from skkernel._runtime._threads import in_blocks
 
 Embedded = Any  # samples in the form that a statistic reads; with `astype` if float32 is allowed
@@ -43,17 +43,21 @@ def _positive(x: Any) -> Any:
     return np.maximum(x, float(np.finfo(x.dtype).tiny))
 
 
+def _squared(difference: Any) -> Any:
+    return difference * difference
+
+
 SUMS = {
     "dot": Sum(np.multiply, None, 2, 1),
-    "sqeuclidean": Sum(lambda x, z: (d := x - z) * d, np.multiply, 2, 1),
+    "sqeuclidean": Sum(lambda x, z: _squared(x - z), np.multiply, 2, 1),
     "cityblock": Sum(
         lambda x, z: abs(x - z), lambda x, z: (abs(x) + abs(z) - abs(x - z)) * 0.5, 1, 2
     ),
     "chi2": Sum(
-        lambda x, z: (d := x - z) * d / _positive(x + z),
+        lambda x, z: _squared(x - z) / _positive(x + z),
         lambda x, z: 2 * x * z / _positive(x + z),
-        1,
-        8,
+        degree=1,
+        cost=8,
     ),
     "intersection": Sum(np.minimum, None, 1, 2),
     "hamming": Sum(lambda x, z: np.minimum(abs(x - z), 1), None, 0, 2),  # of whole numbers
@@ -220,11 +224,11 @@ class FeatureSum(Statistic):
         features = X.shape[1]
         if features != self.features:
             raise ValueError(f"Cannot compare vectors of {features} and {self.features} features.")
-        values = as_csr(X).data if self.non_negative and sparse.issparse(X) else X
-        if self.non_negative and (lowest := values.min(initial=0)) < 0:
-            raise ValueError(
-                f"{self.non_negative} needs non-negative values, such as counts; X has {lowest:g}."
-            )
+        if self.non_negative:
+            lowest = (as_csr(X).data if sparse.issparse(X) else X).min(initial=0)
+            if lowest < 0:
+                needs = f"{self.non_negative} needs non-negative values, such as counts"
+                raise ValueError(f"{needs}; X has {lowest:g}.")
         return compact(X, self.columns, self.sum.degree)
 
     def _origin(self, X: Data) -> Data | None:
@@ -275,7 +279,7 @@ class FeatureSum(Statistic):
     ) -> None:
         left, right = A.left.matrix(self.width)[rows], B.right.matrix(self.width)[columns]
         close = np.flatnonzero(tile < self.CLOSE * B.norms[columns])
-        step = max(1, int(2**18 / self.cost))
+        step = max(1, int(IN_CACHE / self.cost))
         for first in range(0, len(close), step):
             i, j = np.divmod(close[first : first + step], tile.shape[1])
             both = left[i] + 1j * right[j]  # lines up the two values of each feature

@@ -18,13 +18,13 @@ from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, Step, evalu
 from skkernel._pairwise._formula import Formula, Samples
 from skkernel._pairwise._statistics import Lookup, Statistic
 from skkernel._pairwise._vectors import SparseRows
-from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, MIRROR, UNINTERRUPTED
+from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, IN_CACHE, MIRROR, UNINTERRUPTED
 from skkernel._runtime._threads import Workers, checkpoint, in_blocks, spans
 
 # With at most this many reference samples, a job that costs at most this is left to NumPy.
 SMALL_ROWS, SMALL_WORK = 128, 100 * CALL
 MOST_STEPS = 150  # a longer expression takes longer to compile than it saves
-TILE_ENTRIES, TILE_ROWS = 2**18, 512  # of a NumPy tile, which should stay in the cache
+TILE_ROWS = 512  # of a NumPy tile; more make fewer additions to a sum, but narrower strips
 NARROW = 8  # columns that are too few for a wide panel
 # A share of the largest entry that rounding in float32 does not reach, even far from the origin.
 ASYMMETRY = 1e-3
@@ -37,7 +37,7 @@ class Coefficients:
         if sparse.issparse(coef):
             self.coef, (self.outputs, count) = coef.tocsc(), coef.shape
             self.rows = SparseRows.of(self.coef.data, self.coef.indices, self.coef.indptr)
-            if self.outputs * count <= TILE_ENTRIES:
+            if self.outputs * count <= IN_CACHE:
                 self.coef = self.coef.toarray()
         else:
             self.coef, self.outputs, count = coef[None], 1, len(coef)
@@ -204,7 +204,7 @@ class Tiles:
     ) -> None:
         """use(i, j, tile) for each tile. One thread has a whole strip of columns, top to bottom."""
         height, width = self._shape(rows, columns)
-        entries = min(TILE_ENTRIES, math.ceil(UNINTERRUPTED / self.cost))
+        entries = min(IN_CACHE, math.ceil(UNINTERRUPTED / self.cost))
         across = 32 * math.ceil(entries / TILE_ROWS / 32)
         if not self.opaque and height * width * self.cost > HAND_OFF:  # a few strips to share
             across = min(across, 32 * math.ceil(width / 8 / 32))

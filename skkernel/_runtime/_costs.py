@@ -24,3 +24,5 @@ HAND_OFF = 150 * CALL
 """The least work that pays for waking another thread."""
 UNINTERRUPTED = 50_000 * CALL
 """The most work between two chances for Ctrl-C."""
+IN_CACHE = 2**18
+"""The numbers in one piece of NumPy's work. More take fewer calls, but leave a core's cache."""

@@ -11,9 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from skkernel._runtime._blas import LIMIT, limit_this_thread
-from skkernel._runtime._costs import HAND_OFF, PASS, UNINTERRUPTED
-
-BLOCK = 2**17  # numbers in a block of rows; more take fewer calls, but leave the cache
+from skkernel._runtime._costs import HAND_OFF, IN_CACHE, PASS, UNINTERRUPTED
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,9 +38,10 @@ def checkpoint() -> None:
 
 def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> list[Result]:
     """function(span) for blocks of rows that stay in the cache, on the current call's threads."""
-    if rows * width <= BLOCK:
+    numbers = IN_CACHE // 2  # a block is read from one array and written to another
+    if rows * width <= numbers:
         return [function(slice(0, rows))]
-    blocks = spans(rows, BLOCK // width + 1)
+    blocks = spans(rows, numbers // width + 1)
     return (_current.get() or Workers()).map(function, blocks, rows * width * PASS)
 
 

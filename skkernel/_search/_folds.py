@@ -83,7 +83,8 @@ def run(search: Search, tasks: range, report: Report = silent) -> list[list[Outc
         for kernel, group in itertools.groupby(tasks, key=lambda task: task // folds):
             for path in runner.evaluate(search.kernels[kernel], [task % folds for task in group]):
                 for outcome in path if search.raises else ():
-                    if errors := [outcome.error] if outcome.error else outcome.scoring_errors():
+                    errors = [outcome.error] if outcome.error else outcome.scoring_errors()
+                    if errors:
                         raise errors[0]
                 report(tasks[len(outcomes)], 0)
                 outcomes.append(path)

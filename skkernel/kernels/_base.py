@@ -14,8 +14,8 @@ from skkernel._data import Array, Data, as_numbers, as_samples, take
 from skkernel._pairwise._formula import Formula
 from skkernel._pairwise._gradient import gradient
 from skkernel._pairwise._statistics import FeatureSum
-from skkernel._pairwise._tiles import TILE_ENTRIES, Tiles
-from skkernel._runtime._costs import HAND_OFF, PASS
+from skkernel._pairwise._tiles import Tiles
+from skkernel._runtime._costs import HAND_OFF, IN_CACHE, PASS
 from skkernel._runtime._threads import Workers, spans
 from skkernel.kernels._operators import Operators
 from skkernel.kernels._parameters import Parameterized
@@ -68,7 +68,7 @@ class BaseKernel(Operators, Parameterized):
         Y = self._samples(Y)
         K = np.empty((formula.samples.count, Y.shape[0]))
         with _workers(formula, K.size) as workers:
-            for span in spans(Y.shape[0], TILE_ENTRIES // 32):  # embedding may make them dense
+            for span in spans(Y.shape[0], IN_CACHE // 32):  # embedding may make them dense
                 right = formula.embed(Y if span.stop - span.start == Y.shape[0] else take(Y, span))
                 Tiles.of(formula, formula.samples, right).matrix(workers, out=K[:, span])
         return _finite(K)

@@ -434,3 +434,15 @@ def test_a_masked_entry_is_missing(dtype):
 def test_a_missing_label_is_refused(container, y):
     with pytest.raises(ValueError, match="y contains NaN"):
         DualSVC().fit(np.eye(4), container(y))
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_sparse_indices_outside_the_shape_are_refused(shift):
+    X, y = sparse.csr_array(np.eye(6)), np.arange(6) % 2
+    wrong = sparse.csr_array((X.data, X.indices + shift, X.indptr), shape=X.shape)
+    for kernel in "rbf", Columns(Gaussian(), [0, 5]):
+        model = DualSVC(kernel=kernel).fit(X, y)
+        with pytest.raises(ValueError, match="must count from 0"):
+            model.predict(wrong)
+        with pytest.raises(ValueError, match="must count from 0"):
+            model.fit(wrong, y)
