@@ -1,6 +1,5 @@
 """Many small C-SVC machines on one Gram matrix, solved without Python between them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +16,8 @@ ROWS_READ = 512
 # So many machines keep all threads busy. Of fewer, only those too small to share are solved here.
 PLENTY = 16
 STRIP = 128  # rows of K that are computed at a time; more share the work, but need more room
+# Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
+FOLD_TOL = 1e-2
 OVERHEAD = 400  # a step of SMO costs as much as this many more variables
 
 
@@ -96,15 +97,8 @@ class Batch:
         chosen = numbers.start + suits[numbers.start : numbers.stop].nonzero()[0]
         return chosen[np.argsort(-sizes[chosen], kind="stable")]
 
-    def solve(
-        self,
-        results: Results,
-        numbers: range,
-        fold_tol: float,
-        guess: Array | None,
-        report: Callable[[], None],
-    ) -> None:
-        """Solve those of these machines that are small and easy."""
+    def solve(self, results: Results, numbers: range, guess: Any, report: Any) -> None:
+        """Solve those of these machines that are small and easy. `report` is called now and then."""
         problems, quick, workers = self.problems, self.quick, self.quick.workers
         chosen, (tiles, rows) = self._choose(numbers), quick.behind()
         launch = len(chosen) and tiles and tiles.fusable and tiles.launch()
@@ -135,7 +129,7 @@ class Batch:
             steps=self.steps,
             solves_per_step=solves // self.steps,
             tol=float(self.settings.tol),
-            fold_tol=float(fold_tol),
+            fold_tol=float(max(self.settings.tol, FOLD_TOL)),
             certified=not self.settings.skip_certificate,
             noise=float(quick.rounding * self.exact.sizes[1]),
             jobs=jobs,

@@ -6,8 +6,6 @@ from scipy.special import expit
 from skkernel._data import Array, Data
 
 FOLDS = 5
-# Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
-FOLD_TOL = 1e-2
 # Imagined samples of each label, which keep a sigmoid from certainty. Platt's 1 leaves well
 # separated classes underconfident, the more so the more pairs there are.
 PRIOR = 0.5

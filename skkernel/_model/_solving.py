@@ -10,11 +10,11 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual import Settings, Solution, UnboundedError, solve
-from skkernel._dual._batch import Batch, Results, Subproblems
+from skkernel._dual._batch import FOLD_TOL, Batch, Results, Subproblems
 from skkernel._dual._machines import Dual, Formulation, Machine, c_svc
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._gram import Gram, store, working_form
-from skkernel._model._probability import FOLD_TOL, FOLDS
+from skkernel._model._probability import FOLDS
 from skkernel._runtime._costs import HAND_OFF, READ, SMO_STEP
 from skkernel._runtime._progress import Report, silent
 
@@ -71,20 +71,19 @@ def solve_machines(
     return [solver.errors.get(step) or solver.machines(step, numbers) for step in range(len(path))]
 
 
+@dataclass
 class PathSolver:
     """Fills `results`: first by the compiled batch, then by the general solver."""
 
-    def __init__(
-        self,
-        gram: Gram,
-        problems: Subproblems,
-        path: Sequence[Any],
-        settings: Settings,
-        guess: Array | None,
-        report: Report,
-    ) -> None:
-        self.gram, self.problems, self.path = gram, problems, path
-        self.settings, self.guess, self.report = settings, guess, report
+    gram: Gram
+    problems: Subproblems
+    path: Sequence[Any]
+    settings: Settings
+    guess: Array | None
+    report: Report
+
+    def __post_init__(self) -> None:
+        path, problems = self.path, self.problems
         self.Cs = np.array([s.keywords["C"] if s.func is c_svc else np.inf for s in path], float)
         self.results = Results.empty(problems, len(path))
         self.bounds = self.Cs[:, None].repeat(len(problems), 1)
@@ -102,7 +101,7 @@ class PathSolver:
             and np.isfinite(self.Cs).all()
         ):
             batch = Batch(self.gram, self.problems, self.Cs, settings)
-            batch.solve(self.results, numbers, _fold_tol(settings), self.guess, self._report_solved)
+            batch.solve(self.results, numbers, self.guess, self._report_solved)
             self._report_solved()
 
     def _report_solved(self) -> None:
@@ -201,7 +200,7 @@ class WarmSolver:
 
     def held_out(self, formulation: Formulation) -> Array:
         """f at each sample, from a machine like the last that was trained without its fold."""
-        tol, values = _fold_tol(self.settings), self.machine.values.copy()
+        tol, values = max(self.settings.tol, FOLD_TOL), self.machine.values.copy()
         quick = replace(self.settings, tol=tol, skip_certificate=True, report=partial(silent, 0))
         # Only now may more be stored: asking for probabilities must not change the machine.
         working = self.working and self._working(self.working, len(self.folds))
@@ -211,10 +210,6 @@ class WarmSolver:
                 machine = solve_machine(dual, quick, self.start, working)
                 np.copyto(values, np.asarray(machine.values), where=weight == 0)
         return values
-
-
-def _fold_tol(settings: Settings) -> float:
-    return max(settings.tol, FOLD_TOL)
 
 
 def succeeded(result: Machines | Exception) -> Machines:

@@ -155,7 +155,7 @@ def test_the_results_do_not_depend_on_the_threads(general):
 
 
 def test_the_general_solver_certifies_each_step_of_a_path_for_its_own_bound():
-    X, y = clouds(60)
+    X, y = clouds(200)
     X[y == 1] += 3  # no multiplier reaches either bound
     _, wider = solve(tiled(X), pairs(y), [100, 1e4], shrinking=False)
     assert_certified(bell(X, X), pairs(y), 1e4, wider)
