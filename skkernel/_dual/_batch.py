@@ -98,7 +98,7 @@ class Batch:
         return chosen[np.argsort(-sizes[chosen], kind="stable")]
 
     def solve(self, results: Results, numbers: range, guess: Any, report: Any) -> None:
-        """Solve those of these machines that are small and easy. `report` is called now and then."""
+        """Solve the small, easy ones of these machines, and call `report` now and then."""
         problems, quick, workers = self.problems, self.quick, self.quick.workers
         chosen, (tiles, rows) = self._choose(numbers), quick.behind()
         launch = len(chosen) and tiles and tiles.fusable and tiles.launch()
