@@ -240,15 +240,17 @@ def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, 
     problem.floor = max(1e-7, rounding / tol) * total * scale
 
     def decode(raw: Solution) -> Machine:
+        if gram.sizes[1] > OUTLYING**2 * gram.sizes[0]:  # outliers' rounding has piled up
+            raw = replace(raw, neg_gradient=-gram.times(raw.beta))
         # f = offset − neg_gradient. If it is negative only where β is on its upper bound, then
         # at most nu of the weight is rejected. A little more keeps the boundary inside.
-        norms = abs(gram.diagonal) ** 0.5  # a row of huge norm rounds by more, from the start
-        highest = raw.neg_gradient + 1e-15 * ((guess + raw.beta) @ norms) * norms
+        norms = abs(gram.diagonal) ** 0.5  # a row of huge norm rounds by more
+        highest = raw.neg_gradient + 1e-15 * (raw.beta @ norms) * norms
         offset = highest[raw.beta < weight].max(initial=-math.inf)
         offset = max(offset, raw.offsets[0])
         offset += max(1e-4 * tol * min(unit, abs(offset)), rounding * scale)
         solution = certify(problem, raw.beta, raw.neg_gradient, raw, np.array([offset]))
-        solution.violation = raw.violation
+        solution.violation = max(solution.violation, raw.violation)
         return Machine(raw.beta, offset, 1.0, solution)
 
     return Dual(gram, problem, decode, guess=guess)
