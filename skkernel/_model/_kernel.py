@@ -68,7 +68,7 @@ def origin_of(kernel: Any, X: Data, memory: float) -> Data | None:
     if not is_explicit(kernel, X, memory):
         return None
     origin = centre(X)
-    return origin if abs(origin).sum() else None
+    return origin if abs(origin).max() else None
 
 
 def gram_of(
