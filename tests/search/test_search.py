@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
@@ -35,6 +36,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 
 OF_THE_SEARCH = {"cv", "scoring", "refit", "error_score", "return_train_score"}
 SIGMAS = {"sigma": [2.0, 0.7]}
+
+SKLEARN = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
 
 
 def mean_value(model, X, y, sample_weight=None):
@@ -355,12 +358,14 @@ def test_metadata_is_routed_as_by_a_grid_search(fit, score, several):
         assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
         if not several:
             assert ours.score(X, y, price=rows + 1) == theirs.score(X, y, price=rows + 1)
+        if not several and SKLEARN >= (1, 8):  # before, no metadata reached a nested search's score
             scores = [cross_val_score(s, X, y, cv=2, params=metadata) for s in (ours, theirs)]
             assert_allclose(*scores)
         with pytest.raises(TypeError, match="unexpected"):
             ours.fit(X, y, other=rows, **metadata)
-        with pytest.raises(UnsetMetadataPassedError):
-            DualSVCCV(scoring="f1").fit(X, y, sample_weight=1 + y)
+        if SKLEARN >= (1, 9):  # before, scorers ignored weights that they had not asked for
+            with pytest.raises(UnsetMetadataPassedError):
+                DualSVCCV(scoring="f1").fit(X, y, sample_weight=1 + y)
     with pytest.raises(TypeError, match="metadata routing"):
         ours.fit(X, y, **metadata)
 
