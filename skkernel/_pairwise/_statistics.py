@@ -73,6 +73,11 @@ class Layout(NamedTuple):
     kind: str = "dot"
     expanded: bool = False
 
+    @property
+    def is_product(self) -> bool:
+        """Whether the totals are a product of dense matrices."""
+        return self.left == self.right == "dense" and (self.kind == "dot" or self.expanded)
+
     def step(self, x: Any, z: Any) -> Any:
         """What one feature adds to the total."""
         kind: Any = SUMS[self.kind]
@@ -122,7 +127,7 @@ class Statistic(ABC):
         """A new matrix of the statistic, without the fused loop."""
         assert self.layout
         x, z = A.left[rows], B.right[columns]
-        if self.layout.kind == "dot" or self.layout.expanded:
+        if self.layout.is_product:
             return self.layout.finish(x @ z.T, A.norms[rows, None], B.norms[columns])
         return self.layout.step(x[:, None], z).sum(axis=2)
 

@@ -18,7 +18,7 @@ from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, Step, evalu
 from skkernel._pairwise._formula import Formula, Samples
 from skkernel._pairwise._statistics import Lookup, Statistic
 from skkernel._pairwise._vectors import SparseRows
-from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, IN_CACHE, MIRROR, UNINTERRUPTED
+from skkernel._runtime._costs import CALL, DOUBLE, HAND_OFF, IN_CACHE, MIRROR, PASS, UNINTERRUPTED
 from skkernel._runtime._threads import Workers, checkpoint, in_blocks, spans
 
 # With at most this many reference samples, a job that costs at most this is left to NumPy.
@@ -249,9 +249,17 @@ class Tiles:
         return tile
 
     def is_small(self, height: int, width: int) -> bool:
+        """Whether NumPy suits the job: it is tiny, or it is BLAS's product with one long vector."""
+        if self.right.count == 1 and height == self.left.count and self._long_products:
+            return True
         if self.left.count > SMALL_ROWS or height * width * self.cost > SMALL_WORK:
             return False
         return not any(s.layout and s.layout.left == "sparse" for s in self.program.statistics)
+
+    @property
+    def _long_products(self) -> bool:
+        statistics = self.program.statistics
+        return all(s.layout and s.layout.is_product and s.width > PASS for s in statistics)
 
 
 def _part(index: Array | None, span: slice) -> Index:

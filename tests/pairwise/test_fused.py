@@ -135,3 +135,13 @@ def test_the_result_does_not_depend_on_the_threads():
         for _ in range(5):
             assert_array_equal(loop.sums(workers, coef), alone)
         assert len(workers.helpers.ended) == 5
+
+
+@pytest.mark.parametrize(
+    "kernel", [Gaussian(20), Normalized(Polynomial(2)) + Gaussian(9), Laplacian(200) * Gaussian(20)]
+)
+def test_one_long_sample_gives_the_sums_of_a_batch(kernel):
+    X = np.random.default_rng(0).normal(size=(300, 150))
+    formula, coef = formula_of(kernel, X), Coefficients(sparse.csr_array(X[:, :3].T))
+    one = Tiles.of(formula, formula.samples, formula.embed(X[7:8] + 0.5)).sums(Workers(), coef)
+    assert_allclose(one, X[:, :3].T @ kernel(X, X + 0.5)[:, 7:8], rtol=1e-11)
