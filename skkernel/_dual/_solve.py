@@ -69,7 +69,7 @@ def solve(
 def _auto(
     gram: Gram, problem: Problem, settings: Settings, start: Array | Solution, working: Gram | None
 ) -> Solution:
-    """SMO may be slow for as long as a QP takes, so a wrong choice at most doubles the time."""
+    """SMO may be slow for as long as a QP takes, which limits the cost of a wrong choice."""
     n, solutions = len(gram), []
 
     def ends(solution: Solution) -> bool:

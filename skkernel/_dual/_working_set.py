@@ -24,6 +24,8 @@ STORABLE, STORABLE_IF_SLOW, SLOW_STEPS = 4096, 2**14, 8
 FEW, MANY = 192, 1600
 # The share of those that is spread over all violators. The worst ones alone are mostly outliers.
 SPREAD = 0.7
+# With explicit features, a part takes one violator and one sample in so many variables.
+SAMPLE = 16
 # A part is worth taking out up to this share of the whole, or the second if SMO is slow.
 SHARE, SHARE_IF_SLOW = 0.4, 0.7
 # A part is solved to this share of the whole's violation, or to the second if new rows are costly
@@ -103,6 +105,8 @@ class WorkingSet:
             self.gram = gram if self._is_stored() else self._store(index)
             return self._smo(point, tol)
         part, target, self.last_part = point[index], share * violations.largest, index
+        if gram.factor is not None:  # a large part of mostly bounded variables is quicker unstored
+            storable = min(storable, max(3 * FEW, 4 * violations.free))
         smaller = self._store(index) if len(index) <= storable else gram.subset(index)
         inner = WorkingSet(smaller, self.settings, self.effort)
         inner.run(part, lambda _: tol if target < 3 * tol else target)
@@ -119,7 +123,9 @@ class WorkingSet:
         near = sum(len(side.variables) for side in sides)
         if stored:
             fresh = count + 32
-        elif gram.first_cost or gram.factor is not None:  # updates are cheap, so take small parts
+        elif gram.factor is not None:
+            fresh = max(FEW, n // SAMPLE, count // 4)
+        elif gram.first_cost:  # updates are cheap, so take small parts
             fresh = max(FEW, min(n // 40, MANY), count // 4)
         else:
             fresh = max(FEW, min(max(n // 10, count), MANY), n // 20)
@@ -131,6 +137,9 @@ class WorkingSet:
         if shrink and size < n * (SHARE_IF_SLOW if slow and size <= storable else SHARE):
             spread = 0 if gram.first_cost else int(fresh * SPREAD / 2)
             chosen = np.zeros(n, bool)
+            if gram.factor is not None and near > fresh and n > STORABLE:
+                # With few features, violators alone throw w far off. A sample of all holds it.
+                chosen[self.effort.steps % SAMPLE :: SAMPLE], chosen[free] = True, False
             for side in sides:
                 chosen[side.most_urgent(near if near <= fresh else fresh // 2 - spread)] = True
                 if spread and near > fresh:
