@@ -19,9 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn import svm
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 import skkernel
@@ -189,26 +188,15 @@ def _predicts_within(method, X, limit):
 
 
 def libsvm_holding(solved, template, X, y):
-    """LIBSVM's estimator with another peer's solution, to predict with if its fit was stopped."""
-    model, few = clone(template), _warm_up_rows(y)
-    model.fit(X[few], y[few])
-    container = sparse.csr_matrix if sparse.issparse(X) else np.ascontiguousarray
-    sign = -1 if is_classifier(model) and len(solved.classes_) == 2 else 1
-    model.support_ = solved.support_.astype(np.int32)
-    model.support_vectors_ = container(X[model.support_])
-    model._dual_coef_ = container(sign * check.dual_coef(solved))
-    if sparse.issparse(X):  # LIBSVM reads the stored entries as a full matrix
-        model._dual_coef_.data = sign * check.dual_coef(solved).ravel()
-    model._intercept_ = sign * np.asarray(solved.intercept_, float).ravel()
-    model._gamma = check.gamma_of(X, template.gamma)
-    if is_classifier(model):
-        model.classes_ = solved.classes_
-        model._n_support = np.unique(y[model.support_], return_counts=True)[1].astype(np.int32)
-    else:
-        model._n_support = np.full(2, len(model.support_), np.int32)
-    rows = X[:: math.ceil(len(y) / SLICE)]
-    np.testing.assert_allclose(model.predict(rows), solved.predict(rows), atol=1e-6)
-    return model
+    """LIBSVM fitted to another peer's support vectors, which alone decide the solution.
+
+    It predicts in place of a model whose fit was stopped.
+    """
+    rows = np.sort(solved.support_)
+    model = clone(template).set_params(gamma=check.gamma_of(X, template.gamma))
+    if hasattr(model, "nu"):  # the multipliers keep their sum
+        model.nu = min(1, model.nu * len(y) / len(rows))
+    return model.fit(X[rows], y[rows])
 
 
 class Contest:

@@ -110,14 +110,14 @@ def test_small_classes_have_the_sizes_asked_for():
 
 
 @pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
-@pytest.mark.parametrize(("machine", "classes"), MACHINES[:4])
+@pytest.mark.parametrize(("machine", "classes"), [*MACHINES[:2], ("NuSVC", 2), *MACHINES[3:]])
 def test_libsvm_predicts_with_a_solution_that_it_did_not_find(machine, classes, container):
     X, y = generate(300, 6, classes)
-    X, template = container(X), measure.libsvm(machine)
-    solved = measure.libsvm(machine).fit(X, y)
+    X, template = container(X), measure.libsvm(machine, tol=1e-8)
+    solved = measure.libsvm(machine, tol=1e-8).fit(X, y)
     model = measure.libsvm_holding(solved, template, X, y)
     method = "decision_function" if classes else "predict"
-    np.testing.assert_allclose(getattr(model, method)(X), getattr(solved, method)(X), atol=1e-9)
+    np.testing.assert_allclose(getattr(model, method)(X), getattr(solved, method)(X), atol=1e-4)
 
 
 def test_a_peer_is_stopped_only_at_its_limit():

@@ -20,7 +20,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 
 @pytest.fixture(scope="module")
 def client():
+    # Left on, these two let a busy scheduler drop or move data, and then send it again.
+    steady = {"work-stealing": False, "active-memory-manager.start": False}
     with (
+        pytest.importorskip("dask").config.set(
+            {f"distributed.scheduler.{name}": value for name, value in steady.items()}
+        ),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
