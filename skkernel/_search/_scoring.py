@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.metrics import check_scoring
-from sklearn.utils import _safe_indexing
 
 from skkernel._checks import warn
-from skkernel._data import Array, Data
+from skkernel._data import Array, Data, take
 
 
 def scorers(model: Any, scoring: Any) -> Any:
@@ -64,8 +64,12 @@ class Scoring:
 
 def _at(value: Any, rows: Array, n: int) -> Any:
     """Metadata at some rows, if it has an entry for each of the n samples."""
-    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-    return _safe_indexing(value, rows) if shape[:1] == (n,) else value
+    if isinstance(value, list | tuple):
+        return [value[i] for i in rows] if len(value) == n else value
+    if getattr(value, "shape", ())[:1] != (n,):
+        return value
+    series = nw.from_native(value, series_only=True, pass_through=True)
+    return series[rows].to_native() if isinstance(series, nw.Series) else take(value, rows)
 
 
 def _call(scorer: Any, model: Any, X: Data, y: Array, params: dict[str, Any]) -> Any:
