@@ -18,7 +18,8 @@ from pathlib import Path
 
 from benchmarks import report, results
 from benchmarks.data import Source
-from benchmarks.results import Row
+from benchmarks.measure import LIBSVM
+from benchmarks.results import LARGE_FITS, Row
 from benchmarks.suites import SUITES
 
 
@@ -31,6 +32,7 @@ def parse(argv):
     add("--data", type=Path, metavar="FOLDER", help="real data sets (default: generated ones)")
     add("--only", nargs="+", metavar="NAME", help="run only these workloads; put it after suites")
     add("--rows", type=int, help="use at most this many rows, for a quick trial")
+    add("--without", choices=[LIBSVM], help=f"leave it out of {LARGE_FITS}")
     add("--save", type=Path, metavar="FILE", help="merge the results into this JSON file")
     add("--list", action="store_true", help="name the workloads and stop")
     args = parser.parse_args(argv)
@@ -66,7 +68,7 @@ def main(argv=None):
     if args.list:
         print("\n".join(f"{suite}: {' '.join(SUITES[suite])}" for suite in args.suites))
         return 0
-    source, everything = Source(args.data, args.rows), []
+    source, everything = Source(args.data, args.rows, args.without), []
     setting = results.describe_setting(source)
     print(setting, end="\n\n", flush=True)
     for suite in args.suites:

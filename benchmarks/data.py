@@ -90,10 +90,11 @@ def small_classes(classes, fewest, most):
 
 @dataclass(frozen=True)
 class Source:
-    """Where data comes from, and the most rows to use."""
+    """Where data comes from, the most rows to use, and a peer to leave out of large fits."""
 
     folder: Path | None = None
     cap: int | None = None
+    without: str | None = None
 
     def limit(self, rows):
         return min(rows, self.cap or rows)

@@ -210,7 +210,7 @@ class Contest:
 
     def __init__(self, name, models, X, y, stoppable=()):
         self.name, self.X, self.y = name, X, y
-        self.models, self.timings = {}, {}
+        self.models, self.timings, self.stopped = {}, {}, set()
         self.absent = {who: why for who, why in models.items() if isinstance(why, str)}
         self.order = list(models)
         # The likeliest winner goes early, so that losers are stopped sooner.
@@ -227,6 +227,7 @@ class Contest:
             result = _fit(template, X, y)
         if not result:
             self.absent[who] = _over(limit)
+            self.stopped.add(who)
         elif who in (ONEDAL, ONEDAL32) and not hasattr(_machine(result[0]), "_onedal_estimator"):
             self.absent[who] = "fell back to LIBSVM"
         else:

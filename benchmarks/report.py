@@ -2,9 +2,13 @@
 
 There is a fragment for each suite, summary.md for the setting and the means, and losses.md for
 every case that a peer wins. They have no headings, so a page can include them at any depth.
+
+For the results of another machine, give --prefix. It is put before the name of each file, so the
+first machine's stay as they are, and each fragment then starts with the setting.
 """
 
 import argparse
+import re
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -147,10 +151,18 @@ def chart(rows, caption):
     return figure
 
 
+def _caption(settings):
+    """The processors, and the caveats that the settings have in bold."""
+    processors = [setting.partition(". Python")[0] for setting in settings]
+    caveats = re.findall(r"\*\*(.+?)\*\*", " ".join(settings))
+    return "; ".join(dict.fromkeys(processors + caveats))
+
+
 def main(argv=None):
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
     parser.add_argument("file", type=Path, help="results from python -m benchmarks --save")
     parser.add_argument("--docs", type=Path, default=Path("docs"), help="default: docs")
+    parser.add_argument("--prefix", default="", help="such as h100-, for another machine's results")
     args = parser.parse_args(argv)
     suites, settings = results.load(args.file)
     everything = [row for rows in suites.values() for row in rows]
@@ -159,15 +171,14 @@ def main(argv=None):
         for setting, names in settings.items()
     )
     fragments = {suite: tables(rows) for suite, rows in suites.items() if rows}
-    fragments |= {"summary": preface + summary(everything), "losses": losses(everything)}
+    fragments |= {"summary": summary(everything), "losses": losses(everything)}
     for folder in "benchmarks", "images":
         (args.docs / folder).mkdir(parents=True, exist_ok=True)
     for name, text in fragments.items():
-        (args.docs / "benchmarks" / f"{name}.md").write_text(text, encoding="utf-8")
-    caption = preface.partition(". Python")[0].rpartition(": ")[2]
-    caption += "; generated data" * ("is generated" in preface) + "; trial" * ("Trial" in preface)
-    if figure := chart(everything, caption):
-        figure.savefig(args.docs / "images" / "benchmarks.png")
+        path = args.docs / "benchmarks" / f"{args.prefix}{name}.md"
+        path.write_text(preface + text if args.prefix or name == "summary" else text, "utf-8")
+    if figure := chart(everything, _caption(settings)):
+        figure.savefig(args.docs / "images" / f"{args.prefix}benchmarks.png")
 
 
 if __name__ == "__main__":

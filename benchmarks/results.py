@@ -16,6 +16,9 @@ OURS = "skkernel"
 LIBRARIES = OURS, "scikit-learn", "scikit-learn-intelex", "strkernels", "numpy", "numba", "cvxopt"
 LONG_FIT = 0.3  # seconds on one thread, above which the targets for threads apply
 SERIAL = "Serial share (%)"
+LARGE = 10_000  # rows, above which --without applies
+# With more classes, LIBSVM is often the best peer, so leaving it out would flatter us.
+LARGE_FITS = f"the fit suite's workloads of over {LARGE:,} rows, but for multiclass ones"
 
 # For each group of rows: what it is, and the least geometric mean and least minimum of its ratios.
 TARGETS = {
@@ -80,6 +83,8 @@ def describe_setting(source):
         text += " **All data is generated**, in the shapes of the named sets."
     if source.cap:
         text += f" **Trial run** on at most {source.cap:,} rows."
+    if source.without:
+        text += f" **{source.without} is left out of some fits**: {LARGE_FITS}."
     for name in {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"} & os.environ.keys():
         text += f" **{name} is set**, which can slow matrix products."
     return text

@@ -13,6 +13,7 @@ import skkernel
 from benchmarks import check, measure, report, results, serial
 from benchmarks.__main__ import main
 from benchmarks.data import Source, Workload, generate, small_classes
+from benchmarks.suites import threads, training
 from skkernel._runtime import _threads
 from skkernel._runtime._costs import HAND_OFF
 from skkernel._runtime._native import Native
@@ -83,6 +84,37 @@ def test_the_command_prints_saves_and_reports(tmp_path, capsys):
     report.main([str(file), "--docs", str(tmp_path)])
     assert "| heart |" in (tmp_path / "benchmarks" / "fit.md").read_text(encoding="utf-8")
     assert (tmp_path / "images" / "benchmarks.png").exists()
+
+
+@pytest.mark.usefixtures("quick")
+def test_another_machine_gets_pages_of_its_own(tmp_path):
+    file, pages = tmp_path / "results.json", tmp_path / "benchmarks"
+    main(["qp", "--only", "ijcnn", "--rows", "40", "--save", str(file)])
+    report.main([str(file), "--docs", str(tmp_path), "--prefix", "big-"])
+    [setting] = results.load(file)[1]
+    starts = {page.stem: page.read_text("utf-8").startswith(setting) for page in pages.iterdir()}
+    assert starts == {"big-qp": True, "big-summary": True, "big-losses": True}
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize(
+    ("name", "rows", "left_out"),
+    [("heart", 41, True), ("abalone", 41, True), ("heart", 40, False), ("vehicle", 41, False)],
+)
+def test_libsvm_is_left_out_of_large_fits_of_one_machine(name, rows, left_out, monkeypatch, capsys):
+    monkeypatch.setattr(training, "LARGE", 40)
+    assert main(["fit", "--only", name, "--rows", str(rows), "--without", "LIBSVM"]) == 0
+    setting, tables = capsys.readouterr().out.split("\n", 1)
+    assert "LIBSVM is left out" in setting
+    assert ("| left out |" in tables) == left_out
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize(("cores", "counts"), [(2, []), (6, [1, 2, 4, 6]), (8, [1, 2, 4, 8])])
+def test_threads_double_up_to_the_cores(cores, counts, monkeypatch):
+    monkeypatch.setattr(threads, "cpu_count", lambda: cores)
+    _, *more = threads.more_threads("banana", Source(cap=60))
+    assert [int(column.split()[0]) for row in more for column in row.facts] == counts
 
 
 @pytest.mark.usefixtures("quick")

@@ -1,8 +1,9 @@
-"""What a second thread gains, what more could, and whether jobs that share the cores suffer."""
+"""What threads gain, and whether jobs that share the cores suffer."""
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
+from joblib import cpu_count
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
@@ -18,18 +19,31 @@ from benchmarks.suites.search import SEARCHES
 IN_TURN = "One after the other"
 
 
-def two_threads(name, source):
+def thread_counts(cores):
+    """1, 2, 4, 8 and so on, up to the number of cores, which comes last."""
+    return sorted({1, 2, cores, *(2**power for power in range(cores.bit_length()))})
+
+
+def more_threads(name, source):
     workload = WORKLOADS[name]
     X, y, *_ = workload.load(source)
     model = getattr(skkernel, f"Dual{workload.machine}")(**workload.params)
-    with threadpool_limits(1):
-        one = Contest(name, {OURS: model}, X, y)
-    with threadpool_limits(2):
-        two = Contest(name, {OURS: model}, X, y)
-    two.enter("One thread", one)
+    contests = {}
+    for count in thread_counts(cpu_count()):
+        with threadpool_limits(count):
+            contests[count] = Contest(name, {OURS: model}, X, y)
+    seconds = {count: contest.timings[OURS].best for count, contest in contests.items()}
+    contests[2].enter("One thread", contests[1])
     facts = {SERIAL: 100 * serial_share(partial(model.fit, X, y))}
-    target = "threads" if one.timings[OURS].best > LONG_FIT else None
-    yield two.fit_row("Fit on two threads", target, **facts)
+    target = "threads" if seconds[1] > LONG_FIT else None
+    yield contests[2].fit_row("Fit on two threads", target, **facts)
+    if (most := max(contests)) > 2:
+        row = contests[most].fit_row("Seconds to fit, and the speed-up over one thread")
+        row.seconds, row.facts = {}, {"1 thread": seconds[1]}
+        for count in list(seconds)[1:]:
+            speed_up = seconds[1] / seconds[count]
+            row.facts[f"{count} threads"] = f"{seconds[count]:.3g} ({speed_up:.1f}×)"
+        yield row
 
 
 def _fit(model, X, y):
@@ -68,7 +82,7 @@ def two_jobs(name, source):
 
 
 SUITE = {
-    **{name: two_threads for group in ("dense", "medium", "others") for name in GROUPS[group]},
+    **{name: more_threads for group in ("dense", "medium", "others") for name in GROUPS[group]},
     **{f"two-fits-{data}": partial(two_fits, data) for data in ("ijcnn", "letter")},
     "two-jobs": two_jobs,
 }

@@ -5,7 +5,7 @@ from functools import partial
 
 import cvxopt
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic
 from sklearn.metrics import log_loss
 
@@ -20,7 +20,7 @@ from benchmarks.measure import (
     libsvm,
     libsvm_holding,
 )
-from benchmarks.results import OURS
+from benchmarks.results import LARGE, OURS
 from skkernel import DualSVC
 from skkernel.kernels import Gaussian, Polynomial
 
@@ -40,9 +40,12 @@ def fit(name, source):
     group = next(group for group, members in GROUPS.items() if name in members)
     X, y, X_test, _ = workload.load(source)
     models = contenders(workload.machine, **workload.params)
+    multiclass = is_classifier(models[OURS]) and len(np.unique(y)) > 2
+    if source.without and len(y) > LARGE and not multiclass:
+        models[source.without] = "left out"
     contest = Contest(name, models, X, y, stoppable=() if group in ("small", "tiny") else [LIBSVM])
     yield contest.fit_row("Fit", group)
-    if LIBSVM not in contest.models:
+    if LIBSVM in contest.stopped:
         contest.models[LIBSVM] = libsvm_holding(contest.models[ONEDAL], models[LIBSVM], X, y)
     method, in_float64 = "predict", (OURS, LIBSVM, ONEDAL)
     if workload.machine != "SVR":
