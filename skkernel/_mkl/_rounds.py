@@ -84,8 +84,8 @@ class Learner:
         best, rounds = learner._rounds(max_rounds, hard, report)
         calibrated = self._solve(best.weights, self.settings, best.machines.beta, timed=True)
         best.machines.held_out = calibrated.held_out
-        if calibrated.out_of_time:
-            best.machines.out_of_time, best.machines.shortfalls[:] = True, np.inf
+        if calibrated.out_of_time.any():
+            best.machines.out_of_time[:], best.machines.shortfalls[:] = True, np.inf
         return best, rounds
 
     def _rounds(
@@ -100,8 +100,8 @@ class Learner:
         best = current = last = self._round(np.full(count, count ** (-1 / self.p)), tol, None)
         hessian, damping, idle, rounds = None, DAMPING, 0, 1
         while best.shortfall(tol) > 1 and rounds < max_rounds and idle < PATIENCE:
-            if self.settings.expired or last.machines.out_of_time:
-                best.machines.out_of_time = True
+            if self.settings.expired or last.machines.out_of_time.any():
+                best.machines.out_of_time[:] = True
                 break
             report(best.shortfall(tol) * tol)
             if hessian is None:

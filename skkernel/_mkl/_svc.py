@@ -156,7 +156,7 @@ class MultipleKernelSVC(DualClassifier):
     def _solve(
         self, training: Training, guess: Any, workers: Workers, report: Report, stack: Any = None
     ) -> Machines:
-        kernel, problems, formulation = training.kernel, training.problems, soft_margin(self.C)
+        kernel, problems, formulation = training.kernel, training.problems, soft_margin(self)
 
         def report_all(violation: float) -> None:
             for number in range(len(problems)):
@@ -191,7 +191,7 @@ class MultipleKernelSVC(DualClassifier):
                 "Raise max_rounds."
                 if self.n_rounds_ == self.max_rounds
                 else "Raise max_time."
-                if machines.out_of_time
+                if machines.out_of_time.any()
                 else "Raise tol, max_iter or p, or bring the kernels to a similar scale."
             )
             warn(

@@ -68,14 +68,14 @@ def solve_in_time(
         if size == n:
             if own.expired and problems.folds is not None:  # the folds may be unfinished
                 machines.shortfalls[:] = np.inf
-            return replace(machines, out_of_time=own.expired)
+            return machines
         seconds, check = time.time() - start, samples.check_time(machines.beta)
         # A cold solve takes three passes over its samples and support vectors, at least.
         stage = Stage(size, machines, max(seconds, 3 * check * size / n), check * samples.extend)
         size = _next_size(stage, best, n, settings.deadline - time.time(), grace)
         best, guess = stage, machines.beta if samples.extend else None
     assert best
-    return replace(samples.certified(best.machines, settings), out_of_time=True)
+    return replace(samples.certified(best.machines, settings), out_of_time=np.ones(len(problems), bool))
 
 
 class Subsamples:

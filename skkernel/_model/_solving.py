@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -43,13 +43,12 @@ class Machines:
     shortfalls: Array
     iterations: Array
     solvers: Array
-    out_of_time: bool = False
+    out_of_time: Array
 
     @classmethod
     def join(cls, parts: Sequence["Machines"]) -> "Machines":
-        names = [field.name for field in fields(cls) if field.type is not bool]
-        arrays: Any = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
-        return cls(*arrays)
+        arrays = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, arrays))
 
 
 def solve_machines(
@@ -164,6 +163,7 @@ class PathSolver:
             shortfalls=np.where(np.isnan(violations), np.inf, worst / self.settings.tol),
             iterations=iterations.astype(int),
             solvers=self.solvers[step, own],
+            out_of_time=np.full(len(numbers), self.settings.expired),
         )
 
 

@@ -82,6 +82,7 @@ class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
     """A subclass names its machine, and lists the values of that machine's own parameters."""
 
     _machine: ClassVar[Any]
+    _formulate: ClassVar[Any]
     best_index_: Any
 
     def _values(self, data: TrainingSet) -> dict[str, Any]:
@@ -179,8 +180,9 @@ class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
 
     def _template(self) -> Any:
         """The machine with the arguments that all candidates share."""
-        shared = self._machine._arguments.keys() & self._arguments.keys() - {"verbose", "n_jobs"}
-        template = self._machine(**{name: getattr(self, name) for name in shared})
+        template = self._machine()
+        for name in vars(template).keys() & self._arguments.keys() - {"verbose", "n_jobs"}:
+            setattr(template, name, getattr(self, name))
         template.kernel = Gaussian() if self.kernel is None else self.kernel
         return template
 
@@ -227,6 +229,7 @@ class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
         variables = n * (len(classes.labels) - 1 if classes else 2)
         search = Search(
             template=template,
+            formulate=self._formulate,
             X=X if is_frame(X) and not is_precomputed(self.kernel) else data.X,
             y=y,
             weight=own,

@@ -12,7 +12,7 @@ from skkernel._model._training import TrainingSet
 from skkernel._search._base import DualSearch, delegate, of_best
 from skkernel._search._grid import numbers
 from skkernel._svm._arguments import ClassifierArguments, arguments
-from skkernel._svm._estimators import DualSVC, DualSVR
+from skkernel._svm._estimators import DualSVC, DualSVR, epsilon_tube, soft_margin
 
 CLASSIFIER_CS = [4.0**power for power in range(-1, 7)]
 # These two are in units of the targets' spread.
@@ -109,7 +109,7 @@ class DualSVCCV(ClassifierMixin, ClassifierArguments, DualSearch):
     {{'C': 1, 'kernel__sigma': 0.5}}
     """
 
-    _machine = DualSVC
+    _machine, _formulate = DualSVC, staticmethod(soft_margin)
 
     def _values(self, data: TrainingSet) -> dict[str, Any]:
         return {"C": numbers("Cs", self.Cs, CLASSIFIER_CS)}
@@ -158,7 +158,7 @@ class DualSVRCV(RegressorMixin, DualSearch):
     """
 
     epsilons: Any = None
-    _machine = DualSVR
+    _machine, _formulate = DualSVR, staticmethod(epsilon_tube)
 
     def _values(self, data: TrainingSet) -> dict[str, Any]:
         unit = _spread(data)

@@ -44,6 +44,7 @@ class Search:
 
     template: Any
     """An unfitted estimator with the arguments that all candidates share."""
+    formulate: Callable[[Any], Formulation]
     X: Data
     """Validated, unless it is a frame: scorers may read its columns."""
     y: Array
@@ -185,7 +186,7 @@ class Path:
         for c, C in enumerate(task.Cs) if self.kernel is not None else ():
             with self.step(self.outcomes[c]):
                 self.model.C = C
-                self.formulations[c] = self.model._formulation(self.training)
+                self.formulations[c] = self.search.formulate(self.model)
         self.largest = max([1.0, *(task.Cs[c] for c in self.formulations)])
 
     @contextmanager

@@ -16,9 +16,15 @@ from skkernel._svm._base import DualClassifier, DualModel
 from skkernel._svm._fitting import Training
 
 
-def soft_margin(C: float) -> Formulation:
-    check("C", C, PENALTY)
-    return partial(c_svc, C=C)
+def soft_margin(model: Any) -> Formulation:
+    check("C", model.C, PENALTY)
+    return partial(c_svc, C=model.C)
+
+
+def epsilon_tube(model: Any) -> Formulation:
+    check("C", model.C, PENALTY)
+    check("epsilon", model.epsilon, NON_NEGATIVE)
+    return partial(epsilon_svr, C=model.C, epsilon=model.epsilon)
 
 
 @arguments
@@ -62,7 +68,7 @@ class DualSVC(KernelArguments, DualClassifier):
     n_jobs: int | None = None
 
     def _formulation(self, training: Training) -> Formulation:
-        return soft_margin(self.C)
+        return soft_margin(self)
 
 
 @arguments
@@ -156,9 +162,7 @@ class DualSVR(DualRegressor):
     warm_start: bool = False
 
     def _formulation(self, training: Training) -> Formulation:
-        check("C", self.C, PENALTY)
-        check("epsilon", self.epsilon, NON_NEGATIVE)
-        return partial(epsilon_svr, C=self.C, epsilon=self.epsilon)
+        return epsilon_tube(self)
 
 
 @arguments

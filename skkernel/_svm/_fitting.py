@@ -175,7 +175,7 @@ def warn_unless_converged(model: Any, machines: Machines) -> None:
             f"The solver terminated early (max_iter={model.max_iter}). Raise max_iter."
             if 0 <= model.max_iter <= machines.iterations[worst]
             else "The time ran out. Raise max_time."
-            if machines.out_of_time
+            if machines.out_of_time[worst]
             else "The likely cause is float64's precision, which a large C, a very small tol or"
             " large kernel values exhaust. Scale the data, lower C or the degree, or raise nu."
         )
