@@ -71,6 +71,17 @@ Formulation = Callable[[Gram, Array, Array, Array], Dual]
 """One of the functions below, with its own parameters bound."""
 
 
+def as_point(problem: Problem, beta: Array, products: Array) -> tuple[Array, Array]:
+    """A machine's β and Kβ as its problem's β and negative gradient."""
+    if len(beta) < len(problem.p):  # a regression
+        beta, products = _by_side(beta), np.tile(products, 2)
+    return beta.copy(), -problem.p - products
+
+
+def _by_side(beta: Array) -> Array:
+    return np.concatenate([np.maximum(beta, 0), np.minimum(beta, 0)])
+
+
 def c_svc(gram: Gram, y: Array, weight: Array, factor: Array, *, C: float) -> Dual:
     reach = y * np.multiply(C * factor, weight, where=weight > 0, out=np.zeros(len(y)))
 
@@ -193,9 +204,9 @@ def _regression(
             and ((abs(beta) < ends[1]) & (beta != 0)).sum() > PART
         ):
             raise ValueError(unbounded)
-        if nu is None:  # the model holds the net coefficients, so certify those
-            net = np.concatenate([np.maximum(beta, 0), np.minimum(beta, 0)])
-            solved = certify(problem, net, raw.neg_gradient, raw)
+        # The model holds the net coefficients, so certify those, in the true box.
+        if nu is None and (ends or (raw.beta[:n] * raw.beta[n:]).any()):
+            solved = certify(problem, _by_side(beta), raw.neg_gradient, raw)
         gradient = solved.neg_gradient + (problem.p - true.p)
         solution = certify(true, solved.beta, gradient, raw, solved.offsets)
         solution.squared_norm = solved.squared_norm

@@ -75,7 +75,9 @@ def solve_in_time(
         size = _next_size(stage, best, n, settings.deadline - time.time(), grace)
         best, guess = stage, machines.beta if samples.extend else None
     assert best
-    return replace(samples.certified(best.machines, settings), out_of_time=np.ones(len(problems), bool))
+    return replace(
+        samples.certified(best.machines, settings), out_of_time=np.ones(len(problems), bool)
+    )
 
 
 class Subsamples:

@@ -12,7 +12,8 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual import Problem, Settings, Solution, UnboundedError, solve
 from skkernel._dual._batch import FIGURES, FOLD_TOL, Batch, Results, Subproblems, suits_batch
-from skkernel._dual._machines import Dual, Formulation, Machine
+from skkernel._dual._certificate import certify
+from skkernel._dual._machines import Dual, Formulation, Machine, as_point
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._gram import Gram, store, working_form
 from skkernel._model._probability import FOLDS
@@ -25,6 +26,9 @@ SIDE_BY_SIDE = 4
 RETRIES = 3
 # About the share of a calibrated machine's time that passes before its folds.
 BEFORE_FOLDS = 0.3
+
+Start = Solution | Array | tuple[Array, Array] | None
+"""An earlier solution, a machine's β, or that and Kβ."""
 
 
 @dataclass
@@ -59,18 +63,20 @@ def solve_machines(
     guess: Array | None = None,
     report: Report = silent,
     numbers: range | None = None,
+    products: Array | None = None,
 ) -> list[Machines | Exception]:
     """For each `Formulation` of the path, all machines, or the error that one of them met.
 
     The path differs only in its bounds, which grow. `guess` is a β for each variable.
     `numbers` restricts the work to some machines, and does not change them.
+    `products` is K times the guess, which spares a solve without a certificate its first pass.
     """
     numbers = range(len(problems)) if numbers is None else numbers
     if len(problems) > 1:
         held, reads = gram.nbytes, problems.entries_read().sum() / len(gram) ** 2
         gram = store(gram, settings.memory / 2, reads, order=problems.samples)
         settings = replace(settings, memory=settings.memory - (gram.nbytes - held))
-    solver = PathSolver(gram, problems, path, settings, guess, report)
+    solver = PathSolver(gram, problems, path, settings, guess, report, products)
     solver.solve_batch(numbers)
     solver.solve_rest(numbers)
     return [solver.errors.get(step) or solver.machines(step, numbers) for step in range(len(path))]
@@ -86,6 +92,7 @@ class PathSolver:
     settings: Settings
     guess: Array | None
     report: Report
+    products: Array | None = None
 
     def __post_init__(self) -> None:
         self.results = Results.empty(self.problems, len(self.path))
@@ -121,12 +128,13 @@ class PathSolver:
         if not np.isnan(results.betas[first, span]).any():
             solver.start = results.betas[first, span].copy()
         elif self.guess is not None:
-            solver.start = self.guess[span]
+            beta, products = self.guess[span], self.products
+            solver.start = beta if products is None else (beta, products[span])
         for step in range(first, len(self.path)):
             if step in self.errors:
                 continue
             try:
-                self._record(step, m, solver.solve(self.path[step]))
+                self.record(step, m, solver.solve(self.path[step]))
                 if self.problems.folds is not None:
                     results.held_out[step, span] = solver.held_out(self.path[step], report)
             except CancelledError:
@@ -135,7 +143,7 @@ class PathSolver:
                 self.errors.setdefault(step, error)
         self.report(m, 0)
 
-    def _record(self, step: int, m: int, machine: Machine) -> None:
+    def record(self, step: int, m: int, machine: Machine) -> None:
         s = machine.solution
         figures = s.objective, s.squared_norm, s.violation, s.gap, s.iterations
         self._figures(step)[:, m] = machine.offset, machine.bound, *figures
@@ -178,7 +186,7 @@ class WarmSolver:
         self.weight, self.factor = problems.weight[samples], problems.factor[samples]
         self.folds: Any = [] if problems.folds is None else problems.folds[:, samples]
         self.settings, self.steps = settings, steps
-        self.start: Array | Solution | None = None
+        self.start: Start = None
         self.working: Gram | None = None
         self.machine: Any = None
 
@@ -220,15 +228,15 @@ def succeeded(result: Machines | Exception) -> Machines:
     return result
 
 
-def solve_machine(
-    dual: Dual, settings: Settings, guess: Array | Solution | None, working: Gram | None
-) -> Machine:
+def solve_machine(dual: Dual, settings: Settings, guess: Start, working: Gram | None) -> Machine:
     """Solve a dual and decode it, until the machine's own gap is small enough."""
     if dual.part:
         solve_machine(dual.part, settings, None, None)
     problem, fallbacks = dual.problem, list(dual.fallbacks)
     if isinstance(guess, np.ndarray):
         guess = _as_start(problem, guess)
+    elif isinstance(guess, tuple):
+        guess = certify(problem, *as_point(problem, *guess))
     guess = dual.guess if guess is None else guess
     own, iterations = settings, 0  # the settings of the next solve, and the steps so far
     for _ in range(1 + len(fallbacks) + RETRIES):
