@@ -18,11 +18,13 @@ from skl2onnx.common.data_types import (
 from sklearn.base import is_classifier, is_regressor
 
 from skkernel._data import Array
+from skkernel._feature_map import FeatureMap
 from skkernel._model._input import is_precomputed
 from skkernel._model._wrappers import unwrapped
 from skkernel.export._batch import Batch, in_batches
 from skkernel.export._decision import results
-from skkernel.export._tensor import ML_DOMAIN, TEXT, Tensor, constant, hstack, nodes
+from skkernel.export._monomials import Monomials, non_monomial_part
+from skkernel.export._tensor import FLOAT, ML_DOMAIN, TEXT, Tensor, constant, hstack, nodes
 
 LEAST_OPSET, ML_OPSET = 13, 2
 # Of skl2onnx's usual options, only raw_scores changes the graph. The outputs are always tensors.
@@ -31,9 +33,19 @@ OPTIONS = {"raw_scores": [False, True], "zipmap": [False, True], "nocl": [False,
 
 def register(estimator: type) -> None:
     alias = f"Skkernel{estimator.__name__}"
-    update_registered_converter(
-        estimator, alias, _set_types, _convert, parser=_declare, options=OPTIONS
-    )
+    if estimator is FeatureMap:
+        update_registered_converter(estimator, alias, _set_feature_type, _convert_feature_map)
+    else:
+        update_registered_converter(
+            estimator, alias, _set_types, _convert, parser=_declare, options=OPTIONS
+        )
+
+
+def _real_type(inputs: Sequence[Any]) -> Any:
+    """Results are rounded to float32 only if that is the one kind of float among the inputs."""
+    kinds = {type(variable.type) for variable in inputs}
+    single = FloatTensorType in kinds and DoubleTensorType not in kinds
+    return FloatTensorType if single else DoubleTensorType
 
 
 def _labels(machine: Any) -> Array:
@@ -49,9 +61,8 @@ def _labels(machine: Any) -> Array:
 
 def _types(scope: Any, model: Any, inputs: Sequence[Any]) -> dict[str, Any]:
     """Each output's name and type. The shapes are those that the model's methods return."""
-    machine, kinds = unwrapped(model), {type(variable.type) for variable in inputs}
-    single = FloatTensorType in kinds and DoubleTensorType not in kinds
-    real, k = FloatTensorType if single else DoubleTensorType, len(machine.n_support_)
+    machine = unwrapped(model)
+    real, k = _real_type(inputs), len(machine.n_support_)
     if is_regressor(machine):
         return {"prediction": real([None])}
     text = _labels(machine).dtype == TEXT
@@ -98,6 +109,24 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         for name, value in in_batches(compute, given[0]).items()
     ]
     _add_nodes(scope, container, [*given, *outputs], [*operator.inputs, *variables.values()])
+
+
+def _set_feature_type(operator: Any) -> None:
+    shape = [None, operator.raw_operator.n_output_features_]
+    operator.outputs[0].type = _real_type(operator.inputs)(shape)
+
+
+def _convert_feature_map(scope: Any, operator: Any, container: Any) -> None:
+    phi, given = operator.raw_operator, _inputs(operator)
+    if (part := non_monomial_part(phi.kernel_)) is not None:
+        raise ValueError(
+            f"Cannot export the FeatureMap of {part!r} to ONNX, since its features are not"
+            " monomials. Give the kernel to the machine instead."
+        )
+    monomials = Monomials(phi.kernel_, phi.n_features_in_, np.arange(phi.n_output_features_))
+    features = monomials(hstack([each.astype(FLOAT) for each in given])) * monomials.scales
+    output = features.astype(_dtype(operator.outputs[0]))
+    _add_nodes(scope, container, [*given, output], [*operator.inputs, *operator.outputs])
 
 
 def convert_imputer(scope: Any, operator: Any, container: Any) -> None:

@@ -1,7 +1,5 @@
 """A fitted machine's decision values, votes and probabilities in ONNX. It mirrors `_model/`."""
 
-import functools
-import operator
 from itertools import pairwise
 from typing import Any
 
@@ -9,17 +7,15 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from skkernel._data import Array
-from skkernel._gram import is_explicit, mapped
+from skkernel._gram import is_explicit
 from skkernel._model._classes import pair_numbers, pairs
 from skkernel._model._decision import DecisionFunction
 from skkernel._pairwise._vectors import as_csr
 from skkernel.export._batch import Batch
 from skkernel.export._kernel import check_exportable, dense, kernel_values
+from skkernel.export._monomials import Monomials, non_monomial_part
 from skkernel.export._tensor import FLOAT, INTEGER, Body, Tensor, hstack, scan
-from skkernel.kernels import Normalized
-from skkernel.kernels._features import feature_map
 from skkernel.kernels._scope import formula_of
-from skkernel.kernels._tree import walk
 
 
 def results(model: Any, batch: Batch) -> dict[str, Tensor]:
@@ -55,7 +51,7 @@ def decision_values(model: Any, batch: Batch) -> Tensor:
         return _weighted_sums(K, model) + f.offsets
     check_exportable(f.kernel)
     explicit = f.origin is not None or is_explicit(f.kernel, f.support)
-    if explicit and not any(isinstance(part, Normalized) for part in walk(f.kernel)):
+    if explicit and non_monomial_part(f.kernel) is None:
         return _from_features(f, batch) + f.offsets
     formula = formula_of(f.kernel, f.support, largest=abs(f.coef.data).max(initial=1))
     return _weighted_sums(kernel_values(formula, f.support, batch), model) + model.intercept_
@@ -77,19 +73,13 @@ def _weighted_sums(K: Tensor, model: Any) -> Tensor:
 def _from_features(f: DecisionFunction, batch: Batch) -> Tensor:
     """W (φ(x) − φ(origin)), for features that are monomials. Unlike K, they bear a large offset."""
     width = f.support.shape[1]
-    W, features = as_csr(f.weights()), feature_map(f.kernel, width)
-    used, monomials = np.union1d(W.indices, [0]), features.monomials()
-    # The factors of each monomial, where the column after the last stands for 1.
-    factors = np.full((max(1, *map(len, monomials)), len(used)), width)
-    for column, feature in zip(factors.T, used.tolist(), strict=True):
-        column[: len(monomials[feature])] = monomials[feature]
-    x = hstack([batch.numbers(np.arange(width)), batch.zeros() + 1])
-    origin = np.append(np.zeros(width) if f.origin is None else dense(f.origin.reshape(1, -1)), 1)
-    products = functools.reduce(operator.mul, map(x.take, factors))
+    W = as_csr(f.weights())
+    used = np.union1d(W.indices, [0])
+    monomials = Monomials(f.kernel, width, used)
+    products = monomials(batch.numbers(np.arange(width)))
     if f.origin is not None:
-        products = products - origin[factors].prod(axis=0)
-    scales = mapped(f.kernel, np.ones((1, width)), None)[0, used]
-    return products @ (dense(W[:, used]) * scales).T
+        products = products - monomials.at(dense(f.origin.reshape(1, -1)))
+    return products @ (dense(W[:, used]) * monomials.scales).T
 
 
 # ---- More than two classes

@@ -38,7 +38,7 @@ MAX_BYTES = 2**31  # of an ONNX file
 def check_exportable(kernel: Any) -> None:
     """Raise a ValueError that names the first part that ONNX cannot compute."""
     for part in _leaves(kernel):
-        if type(part) is not Hamming and (obstacle := _obstacle(part)):
+        if obstacle := _obstacle(part):
             name = getattr(part, "__name__", None) or repr(part)
             raise ValueError(f"Cannot export the kernel {name} to ONNX: {obstacle}.")
 
@@ -52,7 +52,7 @@ def _obstacle(leaf: Any) -> str | None:
     if is_called(leaf):
         return "it is known only by calling it. Write it as a ProfileKernel"
     if not takes_vectors(leaf):
-        return "it reads strings"
+        return None if isinstance(leaf, Hamming) else "it reads strings"
     with np.errstate(all="ignore"):
         expression = Expression([Scope(None).term(leaf)])
     for operation, _ in expression.steps:

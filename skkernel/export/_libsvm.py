@@ -16,6 +16,7 @@ from skkernel._data import as_numbers
 from skkernel._model._wrappers import steps_of
 from skkernel._pairwise._vectors import as_csr, shift
 from skkernel._svm._base import DualModel
+from skkernel.export._subclasses import check_subclasses
 from skkernel.kernels import Gaussian, Linear, Polynomial, Sigmoid
 from skkernel.kernels._vector import IndefinitePolynomial
 
@@ -43,6 +44,7 @@ def to_libsvm(model: Any, path: str | PathLike[str]) -> None:
             f"Cannot export the step {preprocessing[0][0]!r} to LIBSVM, whose files hold no"
             " preprocessing. Export model[-1] and transform its input, or use to_onnx."
         )
+    check_subclasses(model)
     if not isinstance(machine, DualModel):
         raise TypeError(f"model must be or hold an estimator of skkernel; got {machine!r}.")
     _write(Path(path), "".join(" ".join(map(str, line)) + "\n" for line in _lines(machine)))
@@ -109,7 +111,7 @@ def _kernel(model: Any) -> dict[str, Any]:
     name = getattr(kernel, "__name__", None) or repr(kernel)
     raise ValueError(
         f"Cannot export the kernel {name} to LIBSVM, which has only Linear, Polynomial, Sigmoid"
-        " and a Gaussian of one width. Try to_onnx."
+        " and a Gaussian of one width. to_onnx takes more kernels."
     )
 
 

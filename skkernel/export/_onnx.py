@@ -17,6 +17,7 @@ from skkernel._data import Array, as_passed, as_samples, is_frame, take
 from skkernel._model._saving import Estimator
 from skkernel._model._wrappers import steps_of, unwrapped
 from skkernel._pairwise._table import Table, as_cells
+from skkernel.export._subclasses import check_subclasses, our_classes
 from skkernel.kernels import Columns
 
 # The most rows of X on which a graph is tried, and the most entries in them.
@@ -35,8 +36,7 @@ def _skl2onnx() -> Any:
     from skkernel.export._converter import register
 
     for name in skkernel.__all__:
-        if hasattr(estimator := getattr(skkernel, name), "predict"):
-            register(estimator)
+        register(getattr(skkernel, name))
     return skl2onnx
 
 
@@ -77,9 +77,14 @@ def to_onnx(model: Any, X: Any, **options: Any) -> Any:
     >>> InferenceSession(exported.SerializeToString()).run(["label"], {"X": X})
     [array(['a', 'a', 'b', 'b'], dtype=object)]
     """
-    skl2onnx, model = _skl2onnx(), unwrapped(model)
-    from skkernel.export._converter import convert_imputer
+    skl2onnx = _skl2onnx()
+    from skkernel.export._converter import convert_imputer, register
 
+    check_subclasses(model)
+    for estimator in our_classes(model):  # skl2onnx does not look up a subclass's parents
+        register(estimator)
+    if not hasattr(model := unwrapped(model), "predict"):
+        raise TypeError(f"model must have predict; got {model!r}. Try skl2onnx.to_onnx.")
     steps = steps_of(model)
     if isinstance(model, Pipeline) and steps != model.steps:  # skl2onnx fails on "passthrough"
         model = Pipeline(steps)

@@ -98,6 +98,11 @@ def test_searches_and_models_without_support_vectors(path):
     assert_agrees(DualSVR(epsilon=9).fit(X, y), X, path)
 
 
+class Contrary(DualSVC):
+    def decision_function(self, X):
+        return -super().decision_function(X)
+
+
 @pytest.mark.parametrize(
     ("model", "labels", "message"),
     [
@@ -107,6 +112,7 @@ def test_searches_and_models_without_support_vectors(path):
         (DualSVC(), ["a", "b", "c"], r"labels \['a', 'b', 'c'\]"),
         (DualSVC(), [0, 1, 2**31], "labels"),
         (DualSVC(break_ties=True), [0, 1, 2], "break_ties"),
+        (Contrary(), [0, 1, 2], "Contrary, since it has its own decision_function"),
         (make_pipeline(StandardScaler(), DualSVC()), [0, 1, 2], "step 'standardscaler'"),
     ],
 )

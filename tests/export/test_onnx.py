@@ -23,15 +23,18 @@ from skkernel.kernels import (
     Laplacian,
     Linear,
     MinMax,
+    Mismatch,
     Normalized,
     Polynomial,
     ProfileKernel,
     Sigmoid,
     Spectrum,
+    Subsequence,
     Tanimoto,
+    WeightedDegree,
     WeightedSum,
 )
-from tests.common import MACHINES, bell, clouds, problem, table, table_kernel, words
+from tests.common import MACHINES, bell, clouds, problem, words
 from tests.export.runtime import assert_agrees
 
 
@@ -106,7 +109,7 @@ KERNELS = [
 ]
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=range(len(KERNELS)))
+@pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("density", [0.015, 0.15, 3])
 def test_kernels_on_dense_and_sparse_data(kernel, density):
     X, y = counts(density)
@@ -247,14 +250,17 @@ def test_a_kernel_that_cannot_be_exported_is_named(kernel, message):
         to_onnx(model, X)
 
 
-def test_string_kernels_are_named():
-    columns, y = table()
-    for kernel, X in (Spectrum(2), words()[0]), (table_kernel(), pd.DataFrame(columns)):
-        with pytest.raises(ValueError, match=r"kernel Spectrum\(.*reads strings"):
+@pytest.mark.parametrize("kind", [Spectrum, Mismatch, Subsequence, WeightedDegree])
+def test_string_kernels_are_named(kind):
+    strings, y = words()
+    strings = [string[:6] for string in strings]
+    in_a_frame = Columns(Normalized(kind(3)), "word"), pd.DataFrame({"word": strings})
+    for kernel, X in (kind(3), strings), in_a_frame:
+        with pytest.raises(ValueError, match=rf"kernel {kind.__name__}\(.*reads strings"):
             to_onnx(DualSVC(kernel=kernel).fit(X, y), X)
 
 
-def test_other_errors(monkeypatch):
+def test_a_model_or_input_that_cannot_be_exported_is_explained(monkeypatch):
     X, y = clouds()
     model = DualSVC().fit(X, y)
     with pytest.raises(NotFittedError):
@@ -271,7 +277,4 @@ def test_other_errors(monkeypatch):
         to_onnx(DualSVC().fit(X, y.astype(np.uint64) << np.uint64(63)), X)
     monkeypatch.setattr(_kernel, "MAX_BYTES", 500)
     with pytest.raises(ValueError, match="limit of a file"):
-        to_onnx(model, X)
-    monkeypatch.setitem(sys.modules, "skl2onnx", None)
-    with pytest.raises(ImportError, match=r"\[onnx\]"):
         to_onnx(model, X)

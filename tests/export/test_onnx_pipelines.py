@@ -15,14 +15,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
-from skkernel import DualSVC, DualSVCCV, DualSVR, DualSVRCV, MultipleKernelSVC
+from skkernel import DualSVC, DualSVCCV, DualSVR, DualSVRCV, FeatureMap, MultipleKernelSVC
 from skkernel.export import to_onnx
-from skkernel.kernels import (
-    Columns,
-    Gaussian,
-    Hamming,
-    Laplacian,
-)
+from skkernel.kernels import Columns, Gaussian, Hamming, Laplacian, Linear, Normalized, Polynomial
 from tests.common import clouds, table
 from tests.export.runtime import assert_agrees, run
 
@@ -71,9 +66,10 @@ def test_an_array_stands_in_for_a_frame_of_numbers():
     np.testing.assert_allclose(scores, model.decision_function(frame), atol=1e-10)
 
 
-def test_an_array_of_categories():
+@pytest.mark.parametrize("kind", [Hamming, type("Renamed", (Hamming,), {})])
+def test_an_array_of_categories(kind):
     X = np.random.default_rng(0).choice(["a", "b", "ç"], (40, 3)).astype(object)
-    assert_agrees(DualSVR(kernel=Hamming()).fit(X[:20], np.arange(20)), X)
+    assert_agrees(DualSVR(kernel=kind()).fit(X[:20], np.arange(20)), X)
 
 
 def test_a_column_transformer_gets_its_columns_unrounded():
@@ -107,10 +103,52 @@ def test_a_table_with_missing_numbers_and_text():
 
 
 @pytest.mark.parametrize(
+    "kernel", [Linear(), Polynomial(3, 0.3, 2), 2 * Linear() ** 2 + 1], ids=str
+)
+@pytest.mark.parametrize(("dtype", "atol"), [(float, 1e-10), (np.float32, 1e-5)])
+def test_a_feature_map_in_a_pipeline_and_alone(kernel, dtype, atol):
+    X, y = clouds()
+    X, phi = X.astype(dtype), FeatureMap(kernel)
+    assert_agrees(make_pipeline(phi, DualSVC(C=0.1, kernel="linear")).fit(X, y), X, atol)
+    (F,) = run(skl2onnx.to_onnx(phi, X), X).values()
+    np.testing.assert_allclose(F @ F.T, kernel(X), rtol=atol, atol=atol)
+    with pytest.raises(TypeError, match="must have predict"):
+        to_onnx(phi, X)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model,
+        lambda model: make_pipeline(StandardScaler(), model),
+        lambda model: GridSearchCV(model, {"tol": [1e-3]}, cv=2),
+    ],
+    ids=["alone", "pipeline", "search"],
+)
+@pytest.mark.parametrize(
+    "parent", [DualSVC(), DualSVCCV(kernel="rbf", Cs=[1])], ids=["machine", "CV"]
+)
+def test_a_subclass_is_exported_unless_it_predicts_otherwise(parent, wrap):
+    class Renamed(type(parent)):
+        pass
+
+    class Contrary(Renamed):
+        def predict(self, X):
+            return 1 - super().predict(X)
+
+    X, y = clouds()
+    assert_agrees(wrap(Renamed(**parent.get_params())).fit(X, y), X)
+    with pytest.raises(ValueError, match="Contrary, since it has its own predict"):
+        to_onnx(wrap(Contrary(**parent.get_params())).fit(X, y), X)
+
+
+@pytest.mark.parametrize(
     ("step", "message"),
     [
         (SimpleImputer(add_indicator=True), r"SimpleImputer\(add_indicator=True\)"),
         (PolynomialFeatures(), "PolynomialFeatures, the graph does not run"),
+        (FeatureMap(Linear() + Gaussian(), order=2), r"FeatureMap of Gaussian\("),
+        (FeatureMap(Normalized(Linear())), r"FeatureMap of Normalized\("),
     ],
 )
 def test_a_step_that_cannot_be_exported_is_named(step, message):
