@@ -21,12 +21,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 
 @pytest.fixture(scope="module")
 def client():
-    # Left on, these two let a busy scheduler drop or move data, and then send it again.
-    steady = {"work-stealing": False, "active-memory-manager.start": False}
+    settings = {
+        # Left on, these two let a busy scheduler drop or move data, and then send it again.
+        "distributed.scheduler.work-stealing": False,
+        "distributed.scheduler.active-memory-manager.start": False,
+        # This long after a worker dies, LocalCluster closes it for good if it is down, even if it
+        # came back and has only just died again.
+        "distributed.deploy.lost-worker-timeout": "1 hour",
+    }
     with (
-        pytest.importorskip("dask").config.set(
-            {f"distributed.scheduler.{name}": value for name, value in steady.items()}
-        ),
+        pytest.importorskip("dask").config.set(settings),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -52,7 +56,7 @@ def cluster(client):
 class Spy:
     """Travels with the data, and notes each process that it arrives in or is used in."""
 
-    def __init__(self, folder, kills=0):
+    def __init__(self, folder, kills=False):
         self.folder, self.kills, self.home = Path(folder), kills, os.getpid()
 
     def __deepcopy__(self, memo):
@@ -72,11 +76,10 @@ class Spy:
         return path.read_text().split() if path.exists() else []
 
     def work(self):
-        """The first worker to have received the data dies after a few calls, if asked to."""
+        """If `kills`, the first worker to have received the data dies in its third call."""
         self.note("used")
-        me, dead = str(os.getpid()), self.notes("died")
-        first = next((pid for pid in self.notes("arrived") if pid not in dead), None)
-        if me == first and len(dead) < self.kills and self.notes("used").count(me) > 2:
+        me = str(os.getpid())
+        if self.kills and self.notes("arrived")[:1] == [me] and self.notes("used").count(me) > 2:
             self.note("died")
             os._exit(1)
 
@@ -149,11 +152,22 @@ def test_searches_that_are_themselves_tasks(cluster):
 
 
 def test_the_worker_that_holds_the_data_is_killed(cluster, tmp_path):
-    (X, y), spy = clouds(400), Spy(tmp_path, kills=1)
+    (X, y), spy = clouds(400), Spy(tmp_path, kills=True)
     wanted = search(spy).fit(X, y)
     with cluster():
         assert_same_search(search(spy, n_jobs=-1).fit(X, y), wanted)
     assert spy.notes("died") == spy.notes("arrived")[:1]
+
+
+def test_a_task_that_kills_every_worker_fails_only_its_own_fit(client, cluster):
+    X, y = clouds()
+    model = DualSVCCV(kernel="rbf", Cs=[1], cv=2, n_jobs=-1)
+    with cluster():
+        with pytest.raises(distributed.KilledWorker):
+            clone(model).set_params(scoring=lambda *fold: os._exit(1)).fit(X, y)
+        client.wait_for_workers(2)
+        model.fit(X, y)
+    assert_same_search(model, clone(model).set_params(n_jobs=1).fit(X, y))
 
 
 def test_a_cluster_that_only_joblib_knows(client, cluster, tmp_path, monkeypatch):
@@ -183,10 +197,3 @@ def test_one_job_stays_in_this_process(cluster, tmp_path):
         search(spy, n_jobs=1).fit(X, y > 0)
         DualSVC(kernel=spy.kernel, n_jobs=1).fit(X, y)
     assert not spy.notes("arrived")
-
-
-def test_a_task_that_kills_every_worker_is_an_error(cluster):
-    """This comes last, since the workers that it kills do not always come back."""
-    model = DualSVCCV(kernel="rbf", Cs=[1], cv=2, scoring=lambda *fold: os._exit(1), n_jobs=-1)
-    with cluster(), pytest.raises(distributed.KilledWorker):
-        model.fit(*clouds())
