@@ -1,8 +1,9 @@
 """The KKT violation of fitted models, in float64, from public attributes and no skkernel code.
 
 Every machine minimises ½ βᵀKβ + pᵀβ in a box, with a fixed sum in each group of variables. With
-score = −(Kβ + p), the violation is the largest score of a variable that can rise, less the smallest
-of one that can fall. A β outside the box or off its sum counts too, relative to the box.
+the negative gradient −(Kβ + p), the violation is its largest entry for a variable that can rise,
+less its smallest for one that can fall. A β outside the box or off its sum counts too, relative to
+the box.
 """
 
 import copy
@@ -57,7 +58,7 @@ def violations(models, X, y, kernel):
         return [_classifier(*args, y) for args in zip(models, alphas, margins, strict=True)]
     betas = np.zeros((len(models), X.shape[0]))
     for beta, model in zip(betas, models, strict=True):
-        beta[model.support_] = dual_coef(model)[0]
+        beta[model.support_] = _dual_coef(model)[0]
     support = betas.any(axis=0).nonzero()[0]
     values = _product(kernel, X, X[support], betas.T[support]).T
     judge = _regressor if is_regressor(models[0]) else _one_class
@@ -94,7 +95,7 @@ def _product(kernel, A, B, coef):
         return np.vstack(list(pool.map(strip, range(0, A.shape[0], TILE))))
 
 
-def dual_coef(model):
+def _dual_coef(model):
     coef = model.dual_coef_
     return np.asarray(coef.toarray() if sparse.issparse(coef) else coef, float)
 
@@ -102,11 +103,11 @@ def dual_coef(model):
 def _multipliers(model, y):
     """alpha[i, c], the multiplier of row i in the machine for its own class and class c."""
     k, own = len(model.classes_), y[model.support_]
-    other = np.arange(k - 1)[:, None]
+    other = np.arange(k - 1)[:, None]  # the rows of dual_coef_ skip a vector's own class
     other = other + (other >= own)
     sign = np.sign(other - own) * (-1 if k == 2 else 1)
     alpha = np.zeros((len(y), k))
-    alpha[model.support_, other] = sign * dual_coef(model)
+    alpha[model.support_, other] = sign * _dual_coef(model)
     return alpha
 
 
@@ -122,13 +123,13 @@ def _margins(alphas, X, y, kernel):
     return margins
 
 
-def _violation(model, beta, score, reach, total):
+def _violation(model, beta, neg_gradient, reach, total):
     """For one group, whose variables lie between 0 and `reach`."""
     slack = OUR_SLACK if type(model).__module__.startswith("skkernel") else PEER_SLACK
     share, positive = beta / reach, np.broadcast_to(reach > 0, beta.shape)
     can_grow, can_shrink = share < 1 - slack, share > slack
-    top = score[np.where(positive, can_grow, can_shrink)].max(initial=-np.inf)
-    bottom = score[np.where(positive, can_shrink, can_grow)].min(initial=np.inf)
+    top = neg_gradient[np.where(positive, can_grow, can_shrink)].max(initial=-np.inf)
+    bottom = neg_gradient[np.where(positive, can_shrink, can_grow)].min(initial=np.inf)
     drift = abs(beta.sum() - total) / np.max(abs(reach))
     return np.max([0, top - bottom, -share.min(), share.max() - 1, drift])
 
@@ -139,16 +140,17 @@ def _classifier(model, alpha, margin, y):
         first, second = members[a], members[b]
         sign = np.repeat([1.0, -1.0], [len(first), len(second)])
         beta = np.concatenate([alpha[first, b], -alpha[second, a]])
-        score = sign - np.concatenate([margin[first, b], -margin[second, a]])
+        neg_gradient = sign - np.concatenate([margin[first, b], -margin[second, a]])
         if not type(model).__name__.endswith("NuSVC"):
-            found.append(_violation(model, beta, score, sign * model.C, 0))
+            found.append(_violation(model, beta, neg_gradient, sign * model.C, 0))
             continue
         # The solution is scaled to a margin of 1, which leaves the bound to be read from the sum.
         half, largest = abs(beta).sum() / 2, abs(beta).max()
         bound = 2 * half / (model.nu * len(beta))
         bound = largest if abs(largest / bound - 1) < 1e-4 else bound
         for s in 1, -1:
-            found.append(_violation(model, beta[sign == s], score[sign == s], s * bound, s * half))
+            group = sign == s
+            found.append(_violation(model, beta[group], neg_gradient[group], s * bound, s * half))
     return np.max(found)
 
 

@@ -60,7 +60,7 @@ def generate(rows, columns, classes, kind="real"):
         return sparse.csr_matrix((np.ones(words.size), places), shape=(rows, columns)), y
     if not classes:
         X, y = make_friedman1(rows, columns, noise=1, random_state=0)
-        return np.floor(5 * X) if kind == "codes" else X, y
+        return (np.floor(5 * X) if kind == "codes" else X), y
     informative = min(columns, 10)
     X, y = make_classification(
         rows,
@@ -77,8 +77,16 @@ def generate(rows, columns, classes, kind="real"):
         edges = np.quantile(X, np.arange(1, len(letters)) / len(letters))
         return np.array(["".join(row) for row in letters[np.digitize(X, edges)]]), y
     if kind == "bits":
-        return (np.quantile(X, 1 - 13 / columns) < X).astype(float), y
-    return X if kind == "real" else X.clip(0, 1) * {"shades": 1, "pixels": 255}[kind], y
+        return (np.quantile(X, 1 - 13 / columns) < X).astype(float), y  # about 13 ones in a row
+    if kind == "real":
+        return X, y
+    return X.clip(0, 1) * {"shades": 1, "pixels": 255}[kind], y
+
+
+def noisy(rows, flip):
+    """A seeded problem of two classes and 20 columns, with this share of its labels reversed."""
+    X, y = generate(rows, 20, 2)
+    return X, np.where(np.random.default_rng(0).random(rows) < flip, 1 - y, y)
 
 
 def small_classes(classes, fewest, most):
@@ -98,6 +106,10 @@ class Source:
 
     def limit(self, rows):
         return min(rows, self.cap or rows)
+
+    def sizes(self, *rows):
+        """The distinct sizes that are left of these under the cap."""
+        return sorted(set(map(self.limit, rows)))
 
     def read(self, name):
         """X, y, X_test and y_test as stored. The last two may be None."""

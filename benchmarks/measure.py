@@ -1,14 +1,16 @@
 """Timing, by one rule for skkernel and for every peer.
 
-A model is first fitted to a small slice, which loads its code, and a timing starts only when no
-thread is still spinning. The best of two calls counts if the first took over 1 s and spent little
-of that in the operating system, and otherwise the best of at least three calls and at least 0.2 s.
+A model is first fitted to a small slice, which loads its code. A timing starts only when no thread
+is still spinning. The call is repeated at least three times and for at least 0.2 s, and the best
+time counts. Two calls are enough if the first took over 1 s, little of it in the operating system.
+
 Where a suite allows, a peer is stopped once it has taken 1.5 times as long as the best peer before
 it. If that happens twice, it is shown as "over N".
 """
 
 import contextlib
 import ctypes
+import itertools
 import math
 import multiprocessing
 import os
@@ -30,7 +32,8 @@ from benchmarks.results import OURS, Row
 
 LIBSVM, ONEDAL, ONEDAL32 = "LIBSVM", "oneDAL", "oneDAL float32"
 PEER_CACHE = 4000
-SHORT, LEAST = 1.0, 0.2  # seconds
+LONG_CALL = 1.0  # seconds, above which two calls are enough
+LEAST = 0.2  # seconds that the calls of one timing take together, and that a peer always gets
 PATIENCE = 1.5  # times the best peer's time; well above the noise between calls
 SLICE = 100  # rows that a peer predicts between two looks at the clock
 WARM_UP_ROWS = 240  # enough to reach the working-set solver
@@ -75,10 +78,9 @@ def timed(call):
         before = process_memory("VmRSS")
     system, times = os.times().system, [_seconds(call)]
     megabytes = before and max(0.0, process_memory() - before)
-    # A virtual machine may take seconds to supply fresh memory, and that can take two calls to end.
-    steady = times[0] > SHORT and os.times().system - system < 0.2 * times[0]
-    calls = 2 if steady else 3
-    total = times[0]
+    # A virtual machine can be slow to supply fresh memory, which may spoil the first two calls.
+    steady = times[0] > LONG_CALL and os.times().system - system < 0.2 * times[0]
+    calls, total = 2 if steady else 3, times[0]
     while len(times) < calls or total < LEAST:
         times.append(_seconds(call))
         total += times[-1]
@@ -113,6 +115,7 @@ def _cast(name, A):
 
 
 def _warm_up_rows(y):
+    """The first rows of a regression, or of the two largest classes."""
     if y.dtype.kind == "f":
         return np.arange(min(len(y), WARM_UP_ROWS))
     labels, counts = np.unique(y, return_counts=True)
@@ -143,15 +146,15 @@ def _fit(template, X, y, watched=contextlib.nullcontext):
 
 def _fit_and_tell(pipe, *arguments):
     """`_fit`, which tells the pipe of the start and the end of its first call, then its result."""
-    news = ["ended", "started"]
+    calls = itertools.count()
 
     @contextlib.contextmanager
     def watched():
-        if news:
-            pipe.send(news.pop())
+        if first := next(calls) == 0:
+            pipe.send("started")
         yield
-        if news:
-            pipe.send(news.pop())
+        if first:
+            pipe.send("ended")
 
     pipe.send(_fit(*arguments, watched))
 
@@ -171,10 +174,10 @@ def _fit_within(template, X, y, limit):
     child.start()
     outlet.close()  # so that reading fails if the child does
     try:
-        inlet.recv()
+        inlet.recv()  # started
         if not inlet.poll(limit):
             return None
-        inlet.recv()
+        inlet.recv()  # ended
         return inlet.recv()
     finally:
         child.kill()
@@ -213,7 +216,7 @@ class Contest:
         self.models, self.timings, self.stopped = {}, {}, set()
         self.absent = {who: why for who, why in models.items() if isinstance(why, str)}
         self.order = list(models)
-        # The likeliest winner goes early, so that losers are stopped sooner.
+        # oneDAL on float32 is usually the best peer. It goes early, so losers are stopped sooner.
         for who in sorted(models, key=lambda who: (who in stoppable, who not in (OURS, ONEDAL32))):
             if who not in self.absent:
                 self._fit(who, models[who], who in stoppable)
@@ -260,15 +263,16 @@ class Contest:
     def method_row(self, table, method, X, target=None, among=None):
         """The times of a method. LIBSVM goes last, and is stopped once it has lost."""
         seconds = dict.fromkeys(among or self.order, "not fitted")
-        peers = []
+        peer_times = []
         for who in sorted(seconds.keys() & self.models, key=lambda who: (who == LIBSVM, who)):
-            call, limit = getattr(self.models[who], method), _patience(peers)
+            call, limit = getattr(self.models[who], method), _patience(peer_times)
             tries = (_predicts_within(call, X, limit) for _ in range(2))
-            if who == LIBSVM and peers and not any(tries):
+            if who == LIBSVM and peer_times and not any(tries):
                 seconds[who] = _over(limit)
                 continue
             seconds[who] = timed(partial(call, _cast(who, X))).best
-            peers += [seconds[who]] * (who != OURS)
+            if who != OURS:
+                peer_times.append(seconds[who])
         return Row(table, self.name, seconds, target)
 
 

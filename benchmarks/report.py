@@ -35,7 +35,7 @@ def _cell(value):
     return "" if value is None else " ".join(str(value).replace("|", r"\|").split())
 
 
-def _times(ratio):
+def _ratio(ratio):
     return ratio and f"{_cell(float(ratio))}×"
 
 
@@ -53,7 +53,7 @@ def _record(row):
     return {
         "Workload": row.name,
         **{f"{name} (s)": seconds for name, seconds in row.seconds.items()},
-        "Ratio": _times(row.ratio),
+        "Ratio": _ratio(row.ratio),
         "Violation": f"**{ours} > tol**" if ours and row.failed else ours,
         "Peers' violations": " / ".join(violations.values()) or None,
         **row.facts,
@@ -74,8 +74,8 @@ def _means(label, group):
     return {
         "Speed over the best peer": label,
         "Cases": len(group),
-        "Geometric mean": _times(geometric_mean(row.ratio for row in group)),
-        "Worst case": f"{_times(worst.ratio)} ({worst.name})",
+        "Geometric mean": _ratio(geometric_mean(row.ratio for row in group)),
+        "Worst case": f"{_ratio(worst.ratio)} ({worst.name})",
     }
 
 
@@ -83,15 +83,12 @@ def summary(rows, with_targets=False):
     """The mean and the worst ratio of each group, the serial share, and any failures."""
     fits = [row for row in rows if row.target in FITS and row.ratio]
     records = [_means("**fit, all sizes and kinds**", fits)] if fits else []
-    for key, (label, least_mean, least_each) in TARGETS.items():
+    for key, target in TARGETS.items():
         if group := [row for row in rows if row.target == key and row.ratio]:
-            records.append(_means(label, group))
+            records.append(_means(target.label, group))
             if with_targets:
-                ratios = [0 if row.failed else row.ratio for row in group]
-                met = min(ratios) >= (least_each or 1e-9) and geometric_mean(ratios) >= (
-                    least_mean or 0
-                )
-                records[-1] |= {"Target": f"{least_mean or '-'} / {least_each or '-'}", "Met": met}
+                least = f"{target.mean or '-'} / {target.worst or '-'}"
+                records[-1] |= {"Target": least, "Met": target.is_met(group)}
     parts = [_markdown(records)] if records else []
     if shares := {row.name: row.facts[SERIAL] for row in rows if row.target == "threads"}:
         worst = max(shares, key=shares.get)
@@ -108,7 +105,7 @@ def summary(rows, with_targets=False):
 def losses(rows):
     """A table of the cases that a peer wins."""
     lost = sorted((row for row in rows if (row.ratio or 1) < 1), key=lambda row: row.ratio)
-    records = [{"Table": r.table, "Workload": r.name, "Ratio": _times(r.ratio)} for r in lost]
+    records = [{"Table": r.table, "Workload": r.name, "Ratio": _ratio(r.ratio)} for r in lost]
     return _markdown(records) if records else "No peer wins a case.\n"
 
 
@@ -124,14 +121,13 @@ def chart(rows, caption):
     panels = {"Fit": {row.name: row.ratio for row in fits}, "Predict a batch": predictions}
     ratios = [ratio for panel in panels.values() for ratio in panel.values()]
     figure = Figure(figsize=(9, 2 + 0.21 * len(fits)), dpi=150, layout="constrained")
-    for axes, (title, panel) in zip(
-        figure.subplots(1, 2, sharey=True), panels.items(), strict=True
-    ):
+    figure.subplots(1, 2, sharey=True)
+    for axes, (title, panel) in zip(figure.axes, panels.items(), strict=True):
         for place, row in enumerate(fits):
             if ratio := panel.get(row.name):
                 label, colour = CHARTED[row.target]
                 axes.barh(place, ratio - 1, left=1, color=colour, label=label)
-                text = f" {ratio:.{int(ratio < 10)}f}×"
+                text = f" {ratio:.1f}×" if ratio < 10 else f" {ratio:.0f}×"
                 axes.text(max(ratio, 1), place, text, va="center", size=8)
         axes.set(title=title, xscale="log")
         ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500]

@@ -7,6 +7,8 @@ import re
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import joblib
 
@@ -20,24 +22,37 @@ LARGE = 10_000  # rows, above which --without applies
 # With more classes, LIBSVM is often the best peer, so leaving it out would flatter us.
 LARGE_FITS = f"the fit suite's workloads of over {LARGE:,} rows, but for multiclass ones"
 
-# For each group of rows: what it is, and the least geometric mean and least minimum of its ratios.
+
+class Target(NamedTuple):
+    """A group of rows, and the least that the geometric mean and the worst of its ratios may be."""
+
+    label: str
+    mean: float = 0
+    worst: float = 0
+
+    def is_met(self, rows):
+        ratios = [row.ratio for row in rows]
+        fast = geometric_mean(ratios) >= self.mean and min(ratios) >= self.worst
+        return fast and not any(row.failed for row in rows)
+
+
 TARGETS = {
-    "dense": ("fit, large sets", 9, 3),
-    "medium": ("fit, a few thousand rows", 6, 2.5),
-    "others": ("fit, noisy labels, regression, nu, sparse data and dot products", 7, 3),
-    "small": ("fit, small sets", 3, 1.5),
-    "tiny": ("fit, tiny sets and many tiny classes, also with probabilities", 1.5, 1),
-    "search": ("`DualSVCCV` on a full grid", 15, 6),
-    "regression search": ("`DualSVRCV` on a full grid", 6, None),
-    "grid": ("`GridSearchCV(DualSVC())`", 4, 2),
-    "qp": ('`solver="cvxopt"`, against the usual dense QP', None, 6),
-    "threads": (f"two threads against one, on fits over {LONG_FIT} s", 1.75, 1.6),
-    "together": ("two jobs at once, against one after the other", None, 1),
-    "labels": ("`predict` on a batch", 3, 1.1),
-    "values": ("`decision_function` and regression, against the best float64 peer", 2, 1.1),
-    "row": ("`predict` on one row, against LIBSVM", None, 1),
-    "gradient": ("kernel gradients, against scikit-learn's `RBF`", None, 1),
-    "gpu": ("fit on an H100, against ThunderSVM", 3, 1),
+    "dense": Target("fit, large sets", 9, 3),
+    "medium": Target("fit, a few thousand rows", 6, 2.5),
+    "others": Target("fit, noisy labels, regression, nu, sparse data and dot products", 7, 3),
+    "small": Target("fit, small sets", 3, 1.5),
+    "tiny": Target("fit, tiny sets and many tiny classes, also with probabilities", 1.5, 1),
+    "search": Target("`DualSVCCV` on a full grid", 15, 6),
+    "regression search": Target("`DualSVRCV` on a full grid", mean=6),
+    "grid": Target("`GridSearchCV(DualSVC())`", 4, 2),
+    "qp": Target('`solver="cvxopt"`, against the usual dense QP', worst=6),
+    "threads": Target(f"two threads against one, on fits over {LONG_FIT} s", 1.75, 1.6),
+    "together": Target("two jobs at once, against one after the other", worst=1),
+    "labels": Target("`predict` on a batch", 3, 1.1),
+    "values": Target("`decision_function` and regression, against the best float64 peer", 2, 1.1),
+    "row": Target("`predict` on one row, against LIBSVM", worst=1),
+    "gradient": Target("kernel gradients, against scikit-learn's `RBF`", worst=1),
+    "gpu": Target("fit on an H100, against ThunderSVM", 3, 1),
 }
 FITS = "dense", "medium", "others", "small", "tiny"
 
@@ -51,6 +66,7 @@ class Row:
     seconds: dict = field(default_factory=dict)
     """For each contender, its time or the reason why it has none."""
     target: str | None = None
+    """The key in `TARGETS` of the group that its ratio counts towards."""
     violations: dict = field(default_factory=dict)
     tol: float | None = None
     facts: dict = field(default_factory=dict)
@@ -65,9 +81,9 @@ class Row:
 
     @property
     def failed(self):
-        return bool(self.error) or (
-            OURS in self.violations and not self.violations[OURS] <= self.tol
-        )
+        """Whether there was an error, or our violation is above tol or NaN."""
+        solved = OURS not in self.violations or self.violations[OURS] <= self.tol
+        return bool(self.error) or not solved
 
 
 def describe_setting(source):

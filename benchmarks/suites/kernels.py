@@ -5,7 +5,7 @@ on transformed features, it gets those too, and the faster way counts.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.gaussian_process.kernels import RBF
@@ -31,7 +31,6 @@ from skkernel import DualSVC
 from skkernel import kernels as k
 
 SMALL_ROWS = 200
-GRADIENT_ROWS = 20, 100, 500, 2_000
 NUMBERS = ["carat", "depth", "table", "x", "y", "z"]
 CATEGORIES = ["cut", "color", "clarity"]
 
@@ -73,7 +72,7 @@ def _diamonds(source, rows):
 # ---- The existing ways
 
 
-class Gram(BaseEstimator):
+class Gram(TransformerMixin, BaseEstimator):
     """Turns samples into their kernel values with the training samples."""
 
     def __init__(self, function):
@@ -86,24 +85,22 @@ class Gram(BaseEstimator):
     def transform(self, X):
         return self.function(X, self.X_)
 
-    def fit_transform(self, X, y=None):
-        return self.fit(X).transform(X)
-
 
 def intersection(A, B):
     return (A.sum(axis=1)[:, None] + B.sum(axis=1) - manhattan_distances(A, B)) / 2
 
 
-def tanimoto(A, B):
-    common = dot(A, B)
-    union = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1) - common
+def _over_union(common, A, B):
+    union = A.sum(axis=1)[:, None] + B.sum(axis=1) - common
     return np.divide(common, union, out=np.ones_like(common), where=union > 0)
+
+
+def tanimoto(A, B):
+    return _over_union(dot(A, B), A * A, B * B)
 
 
 def min_max(A, B):
-    common = intersection(A, B)
-    union = A.sum(axis=1)[:, None] + B.sum(axis=1) - common
-    return np.divide(common, union, out=np.ones_like(common), where=union > 0)
+    return _over_union(intersection(A, B), A, B)
 
 
 def _placed_words(degree, strings):
@@ -138,11 +135,13 @@ def _subsequences(A, B):
 
 
 def _one_hot(columns):
+    """Features whose dot product is the share of the columns that agree."""
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     return make_pipeline(encoder, FunctionTransformer(lambda A: A / columns**0.5))
 
 
 def _table(combine, A, B):
+    """A Gaussian on the numbers, combined with the dot product of the one-hot categories."""
     n = len(NUMBERS)
     K = rbf_kernel(A[:, :n], B[:, :n], gamma=0.5)
     return combine(K, dot(A[:, n:], B[:, n:]), out=K)
@@ -168,10 +167,9 @@ _ijcnn, _usps = partial(_plain, IJCNN, "standard"), partial(_plain, "usps", "raw
 SIGMAS, LINEAR = np.linspace(1.5, 4, 12), {"kernel": "linear"}
 # strkernels adds up all lengths to the given one, and normalises.
 UP_TO_3 = k.Normalized(k.Subsequence(1) + k.Subsequence(2) + k.Subsequence(3))
-PARTS = k.Columns(k.Gaussian(), NUMBERS), k.Columns(k.Hamming(), CATEGORIES)
+ON_NUMBERS, ON_CATEGORIES = k.Columns(k.Gaussian(), NUMBERS), k.Columns(k.Hamming(), CATEGORIES)
 ENCODED = make_column_transformer(("passthrough", NUMBERS), (_one_hot(3), CATEGORIES))
-TABLE = Case(PARTS[0] * PARTS[1], _diamonds, 10_000, partial(_table, np.multiply), ENCODED)
-TABLE = replace(TABLE, needs="pandas")
+_table_case = partial(Case, load=_diamonds, rows=10_000, features=ENCODED, needs="pandas")
 CASES = {
     "Gaussian-per-feature": Case(
         k.Gaussian(SIGMAS),
@@ -200,10 +198,9 @@ CASES = {
     ),
     "Subsequence-splice": Case(UP_TO_3, _dna, 600, _subsequences, C=10, needs="strkernels"),
     "Subsequence-sms": Case(UP_TO_3, _messages, 600, _subsequences, C=10, needs="strkernels"),
-    "Columns": TABLE,
-    "WeightedSum": replace(
-        TABLE,
-        kernel=k.WeightedSum(list(zip(["numbers", "categories"], PARTS, strict=True)), [1, 1]),
+    "Columns": _table_case(ON_NUMBERS * ON_CATEGORIES, function=partial(_table, np.multiply)),
+    "WeightedSum": _table_case(
+        k.WeightedSum([("numbers", ON_NUMBERS), ("categories", ON_CATEGORIES)], [1, 1]),
         function=partial(_table, np.add),
     ),
 }
@@ -232,7 +229,7 @@ def kernel(name, source):
 
 
 def gradients(name, source):
-    for rows in dict.fromkeys(map(source.limit, GRADIENT_ROWS)):
+    for rows in source.sizes(20, 100, 500, 2_000):
         X, _ = _ijcnn(source, rows)
         for label, sigma in ("one sigma", 2.0), ("a sigma for each of 12 features", SIGMAS):
             kernels = {OURS: k.Gaussian(sigma), "RBF": RBF(sigma)}

@@ -40,18 +40,20 @@ def published(name, source):
     X = prepare(X)
     model = DualSVC(C=C, gamma=gamma).fit(X, y)
     [violation] = check.violations([model], X, y, check.named_kernel(X, gamma=gamma))
+    judged = {"violations": {OURS: violation}, "tol": model.tol}
     ours = {
-        RIGHT: RIGHT in figures and (model.predict(prepare(X_test)) == y_test).sum(),
         OBJECTIVE: model.dual_objective_[0],
         "b": model.intercept_[0],
         "n_SV": len(model.support_),
         "at C": (model.alpha_ == C).sum(),
     }
+    if RIGHT in figures:
+        ours[RIGHT] = (model.predict(prepare(X_test)) == y_test).sum()
     for figure, (value, allowance) in figures.items():
         facts = {"Figure": figure, "Published": str(value), OURS: f"{ours[figure]:.7g}"}
         facts["Allowed difference"] = allowance
         facts["Agrees"] = bool(abs(ours[figure] - value) <= allowance)
-        yield Row("Published figures", name, {}, None, {OURS: violation}, model.tol, facts)
+        yield Row("Published figures", name, facts=facts, **judged)
 
 
 SUITE = dict.fromkeys(FIGURES, published)

@@ -11,10 +11,9 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 from sklearn.preprocessing import normalize
 
-from benchmarks.data import WORKLOADS, generate
+from benchmarks.data import WORKLOADS, generate, noisy
 from benchmarks.measure import LIBSVM, Contest, libsvm, process_memory, timed
 from benchmarks.results import OURS, Row
 from skkernel import DualSVC
@@ -23,28 +22,29 @@ ROOT = Path(__file__).parents[2]
 MILLION = 1_000_000
 
 
-def noisy(rows, flip):
-    """Generated data, in which this share of the labels is reversed."""
-    X, y = generate(rows, 20, 2)
-    return X, np.where(np.random.default_rng(0).random(rows) < flip, 1 - y, y)
-
-
 def _fit(rows, flip=0.0, **params):
     name = f"{rows:,} × 20" + (f", {flip:.0%} of the labels reversed" if flip else "")
     return Contest(name, {OURS: DualSVC(**params)}, *noisy(rows, flip))
 
 
-def _growth(table, sizes, unit, work, params, name, source):
-    for rows in dict.fromkeys(map(source.limit, sizes)):
-        contest = _fit(rows, **params)
-        vectors = len(contest.models[OURS].support_)
-        cost = 1e9 * contest.timings[OURS].best / work(rows, vectors)
-        yield contest.fit_row(table, **{"n_SV": vectors, unit: cost})
+def gaussian_growth(name, source):
+    for rows in source.sizes(20_000, 50_000, 100_000, 200_000):
+        contest = _fit(rows)
+        n_SV, nanoseconds = len(contest.models[OURS].support_), 1e9 * contest.timings[OURS].best
+        facts = {"n_SV": n_SV, "ns / (n × n_SV)": nanoseconds / (rows * n_SV)}
+        yield contest.fit_row("Fit with the Gaussian kernel", **facts)
+
+
+def linear_growth(name, source):
+    for rows in source.sizes(25_000, 50_000, 100_000):
+        contest = _fit(rows, kernel="linear")
+        n_SV, nanoseconds = len(contest.models[OURS].support_), 1e9 * contest.timings[OURS].best
+        facts = {"n_SV": n_SV, "ns / n": nanoseconds / rows}
+        yield contest.fit_row("Fit with the linear kernel", **facts)
 
 
 def _fit_alone(rows, flip):
-    contest = _fit(rows, flip)
-    return contest, process_memory()
+    return _fit(rows, flip), process_memory()
 
 
 def million_rows(flip, name, source):
@@ -101,10 +101,8 @@ def startup(name, source):
     with tempfile.TemporaryDirectory() as cache:
         command, env = [sys.executable, "-c", PROBE], os.environ | {"NUMBA_CACHE_DIR": cache}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-        imports, fits = zip(
-            *(json.loads(subprocess.check_output(command, env=env, cwd=ROOT)) for _ in range(4)),
-            strict=True,
-        )
+        runs = [json.loads(subprocess.check_output(command, env=env, cwd=ROOT)) for _ in range(4)]
+    imports, fits = zip(*runs, strict=True)
     for what, seconds in (
         ("`import skkernel` after `sklearn.svm`", min(imports)),
         ("Extra time of the first fit ever", fits[0]),
@@ -114,22 +112,8 @@ def startup(name, source):
 
 
 SCALE = {
-    "rows": partial(
-        _growth,
-        "Fit with the Gaussian kernel",
-        (20_000, 50_000, 100_000, 200_000),
-        "ns / (n × n_SV)",
-        lambda rows, vectors: rows * vectors,
-        {},
-    ),
-    "linear": partial(
-        _growth,
-        "Fit with the linear kernel",
-        (25_000, 50_000, 100_000),
-        "ns / n",
-        lambda rows, vectors: rows,
-        {"kernel": "linear"},
-    ),
+    "rows": gaussian_growth,
+    "linear": linear_growth,
     "columns": many_columns,
     "million-predictions": million_predictions,
     "million-rows": partial(million_rows, 0.0),

@@ -19,22 +19,31 @@ SEARCHES = {
 }
 
 
+def to_gamma(sigma):
+    return 0.5 / sigma**2
+
+
+def grid_searches(machine, grid):
+    """Each contender under `GridSearchCV`. LIBSVM has no threads, so it gets a job on each core."""
+    models = contenders(machine)
+    for who, model in models.items():
+        if not isinstance(model, str):
+            models[who] = GridSearchCV(model, grid, cv=5, n_jobs=-1 if who == LIBSVM else None)
+    return models
+
+
 def searches(Cs, sigmas):
-    """`DualSVCCV`, and each peer under `GridSearchCV`. LIBSVM gets two jobs, not threads."""
-    grid = {"C": Cs, "gamma": [0.5 / sigma**2 for sigma in sigmas]}
-    models = {
-        who: model
-        if isinstance(model, str)
-        else GridSearchCV(model, grid, cv=5, n_jobs=2 if who == LIBSVM else None)
-        for who, model in contenders().items()
-    }
-    return models | {OURS: DualSVCCV(kernel=Gaussian(), Cs=Cs, kernel_grid={"sigma": sigmas}, cv=5)}
+    """`DualSVCCV`, and the peers on the same grid."""
+    ours = DualSVCCV(kernel=Gaussian(), Cs=Cs, kernel_grid={"sigma": sigmas}, cv=5)
+    return grid_searches("SVC", {"C": Cs, "gamma": list(map(to_gamma, sigmas))}) | {OURS: ours}
 
 
 def search_row(contest, table, target=None):
+    """The times of some searches, and how far our scores are from LIBSVM's."""
+
     def kernel(model):
         best = model.best_params_
-        return named_kernel(contest.X, gamma=best.get("gamma") or 0.5 / best["kernel__sigma"] ** 2)
+        return named_kernel(contest.X, gamma=best.get("gamma") or to_gamma(best["kernel__sigma"]))
 
     ours, theirs = (contest.models[who].cv_results_["mean_test_score"] for who in (OURS, LIBSVM))
     facts = {"Best score": ours.max(), "Largest difference from LIBSVM": np.max(abs(ours - theirs))}

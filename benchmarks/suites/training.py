@@ -35,7 +35,7 @@ def _labels_row(contest, table, X, target=None):
 
 
 def fit(name, source):
-    """oneDAL is never stopped, for it may predict fastest even where it fits slowest."""
+    """A fit and its predictions. oneDAL is never stopped, since it may still predict fastest."""
     workload = WORKLOADS[name]
     group = next(group for group, members in GROUPS.items() if name in members)
     X, y, X_test, _ = workload.load(source)
@@ -63,7 +63,8 @@ def tiny_probability(workload, name, source):
 
 
 def many_classes(classes, fewest, most, params, name, source):
-    X, y = small_classes(max(3, source.limit(classes * most) // most), fewest, most)
+    classes = max(3, source.limit(classes * most) // most)  # a cap on the rows drops classes
+    X, y = small_classes(classes, fewest, most)
     contest = Contest(name, contenders(**params), X, y, stoppable=(ONEDAL, ONEDAL32))
     yield contest.fit_row("Fit", "tiny")
     if not params:

@@ -3,12 +3,11 @@
 import time
 
 import numpy as np
-from sklearn.model_selection import GridSearchCV
 
-from benchmarks.check import named_kernel
 from benchmarks.data import CODRNA, IJCNN, SHAPES, Workload, preparation
-from benchmarks.measure import LIBSVM, Contest, contenders
+from benchmarks.measure import Contest
 from benchmarks.results import OURS, Row
+from benchmarks.suites.search import grid_searches, search_row, to_gamma
 from skkernel import DualSVCCV, DualSVRCV
 from skkernel._search._gradient import Coordinates, Objective
 
@@ -40,14 +39,15 @@ GRIDS = {
 }
 
 
-def split(source, data, how, rows, noisy, seed):
+def split(source, data, prepare, rows, noisy, seed):
     """Training and test samples, each with their targets."""
     X, y, *_ = source.read(data)
     random, n = np.random.default_rng(seed), min(rows, 2 * source.limit(len(y)) // 3)
     chosen = random.permutation(len(y))[: n + TEST_ROWS]
     X, y = X[chosen], y[chosen]
-    X = preparation(how, X[:n])(X)
-    X = np.hstack([X, random.normal(size=(len(X), noisy * NOISE * X.shape[1]))])
+    X = preparation(prepare, X[:n])(X)
+    if noisy:
+        X = np.hstack([X, random.normal(size=(len(X), NOISE * X.shape[1]))])
     return (X[:n], y[:n]), (X[n:], y[n:])
 
 
@@ -58,18 +58,20 @@ def gradient_error(kind, X, y):
     coordinates = Coordinates.at(start, session.search.template, data)
     with session:
         loss, point = Objective(session.runner, coordinates, session.splits), coordinates.origin
-        slope = np.linalg.norm(gradient := loss(point)[1])
+        gradient = loss(point)[1]
+        slope = np.linalg.norm(gradient)
         step = 1e-5 * gradient / slope
         return abs((loss(point + step)[0] - loss(point - step)[0]) / 2e-5 / slope - 1)
 
 
 def methods(name, source):
     """Each time is the mean of one fit for each split, after one on a few rows."""
-    *problem, splits, noisy = PROBLEMS[name.removeprefix("tune-")]
-    kind = DualSVCCV if SHAPES[problem[0]][3] else DualSVRCV
+    data, prepare, rows, splits, noisy = PROBLEMS[name.removeprefix("tune-")]
+    *_, classes, _ = SHAPES[data]
+    kind = DualSVCCV if classes else DualSVRCV
     found = {how: [] for how in ("grid", "adaptive", "gradient")}
     for seed in range(splits):
-        (X, y), test = split(source, *problem, noisy, seed)
+        (X, y), test = split(source, data, prepare, rows, noisy, seed)
         for how, runs in found.items():
             if not seed:
                 kind(search=how, cv=2).fit(X[:300], y[:300] == y[0])
@@ -88,25 +90,13 @@ def methods(name, source):
 
 def regression(name, source):
     X, y, *_ = GRIDS[name.removeprefix("grid-")].load(source)
-    grid = {"C": CS, "epsilon": EPSILONS, "gamma": [0.5 / sigma**2 for sigma in SIGMAS]}
-    models = {
-        who: model
-        if isinstance(model, str)
-        else GridSearchCV(model, grid, n_jobs=2 if who == LIBSVM else None)
-        for who, model in contenders("SVR").items()
-    }
-    gammas = {"gamma": grid["gamma"]}
+    gammas = {"gamma": list(map(to_gamma, SIGMAS))}
+    models = grid_searches("SVR", {"C": CS, "epsilon": EPSILONS} | gammas)
     models[OURS] = DualSVRCV(kernel="rbf", Cs=CS, epsilons=EPSILONS, kernel_grid=gammas)
-    contest = Contest(name, models, X, y)
-    ours, theirs = (contest.models[who].cv_results_["mean_test_score"] for who in (OURS, LIBSVM))
-    facts = {"Best score": ours.max(), "Largest difference from LIBSVM": abs(ours - theirs).max()}
-    kernels = {
-        who: named_kernel(X, gamma=model.best_params_["gamma"])
-        for who, model in contest.models.items()
-    }
-    yield contest.fit_row("DualSVRCV, 24 candidates", "regression search", kernels, **facts)
+    yield search_row(Contest(name, models, X, y), "DualSVRCV, 24 candidates", "regression search")
 
 
-SUITE = {f"tune-{name}": methods for name in PROBLEMS} | {
-    f"grid-{name}": regression for name in GRIDS
+SUITE = {
+    **{f"tune-{name}": methods for name in PROBLEMS},
+    **{f"grid-{name}": regression for name in GRIDS},
 }

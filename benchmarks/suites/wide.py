@@ -13,7 +13,7 @@ from benchmarks.check import named_kernel
 from benchmarks.measure import LIBSVM, Contest, contenders, libsvm, race
 from benchmarks.results import OURS
 from benchmarks.suites.kernels import intersection, tanimoto
-from benchmarks.suites.search import search_row, searches
+from benchmarks.suites.search import search_row, searches, to_gamma
 from skkernel import kernels as k
 
 SMALL = 150
@@ -42,6 +42,7 @@ def _curves(source):
 
 
 def _methods(contest, X):
+    """A row for each method that all the models have."""
     for method in METHODS:
         if all(hasattr(model, method) for model in contest.models.values()):
             yield contest.method_row(f"Each estimator's {method}", method, X.copy())
@@ -67,11 +68,11 @@ def multiple_kernels(name, source):
     sigmas = 1, 3, 9
 
     def mixture(weights, A, B):
-        parts = (named_kernel(A, gamma=0.5 / sigma**2)(A, B) for sigma in sigmas)
+        parts = (named_kernel(A, gamma=to_gamma(sigma))(A, B) for sigma in sigmas)
         return sum(weight * K for weight, K in zip(weights, parts, strict=True))
 
     ours = skkernel.MultipleKernelSVC([k.Gaussian(sigma) for sigma in sigmas])
-    equal = partial(mixture, [3**-0.5] * 3)
+    equal = partial(mixture, [3**-0.5] * 3)  # of norm 1, like the learned ones
     for label, X, y in _spheres(source, 4_000):
         contest = Contest(f"{name}, {label}", {OURS: ours, LIBSVM: libsvm(kernel=equal)}, X, y)
         kernels = {OURS: partial(mixture, contest.models[OURS].weights_), LIBSVM: equal}
@@ -87,6 +88,8 @@ def _functions(pair, large, name, source):
 
 
 def _calls(ours, theirs, large=3_000, prepare=np.asarray):
+    """A workload that times two functions of X."""
+
     def pair(X, y):
         X = prepare(X)
         return partial(ours, X), partial(theirs, X)
