@@ -4,13 +4,41 @@ Each call reads the letters from `first` to `last` of strings that lie end to en
 between bounds[r] and bounds[r + 1]. `state` carries an unfinished string to the next call.
 """
 
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from skkernel._data import Array
 from skkernel._runtime._compile import compiled
 
 
-@compiled
+def _uninterrupted(function: Callable[..., None]) -> Callable[..., None]:
+    """The compiled function, for which Ctrl-C waits.
+
+    A call may compile. LLVM then calls back into Python, where a KeyboardInterrupt would be lost
+    and would leave numba without its code.
+    """
+    loop = compiled(function)
+
+    def call(*arguments: Any) -> None:
+        handler, pending = signal.getsignal(signal.SIGINT), []
+        if not callable(handler) or threading.current_thread() is not threading.main_thread():
+            return loop(*arguments)
+        signal.signal(signal.SIGINT, lambda *received: pending.append(received))
+        try:
+            return loop(*arguments)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if pending:
+                handler(*pending[0])
+
+    return call
+
+
+@_uninterrupted
 def interleave(letters: Array, start: Array, stop: Array, out: Array) -> None:
     """out[j, c] = letter j of string c."""
     for c in range(len(start)):
@@ -18,7 +46,7 @@ def interleave(letters: Array, start: Array, stop: Array, out: Array) -> None:
             out[j, c] = letters[start[c] + j]
 
 
-@compiled
+@_uninterrupted
 def subsequence_pairs(
     s: Array,
     bounds: Array,
@@ -74,7 +102,7 @@ def subsequence_pairs(
             state[length, q] = prefix[length][q]
 
 
-@compiled
+@_uninterrupted
 def subsequence_features(
     letters: Array,
     bounds: Array,

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -15,7 +16,7 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 
 from skkernel import DualSVC
-from skkernel._pairwise import _letters, _subsequences
+from skkernel._pairwise import _letters, _subsequence_loops, _subsequences
 from skkernel._pairwise._words import CommonWords
 from skkernel._runtime._threads import Workers
 from skkernel.kernels import Columns, Mismatch, Normalized, Spectrum, Subsequence, WeightedDegree
@@ -252,3 +253,16 @@ def test_weighted_degree_finds_a_word_by_its_position():
     X, y = list(map("".join, letters)), np.arange(900) % 2
     model = DualSVC(kernel=WeightedDegree(5)).fit(X[:600], y[:600])
     assert model.score(X[600:], y[600:]) > 0.98
+
+
+def test_ctrl_c_waits_for_the_compiler(monkeypatch):
+    def compiling():
+        signal.raise_signal(signal.SIGINT)
+        finished.append(True)
+
+    finished, handler = [], signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr(_subsequence_loops, "compiled", lambda function: function)
+    with pytest.raises(KeyboardInterrupt):
+        _subsequence_loops._uninterrupted(compiling)()
+    assert finished
+    assert signal.getsignal(signal.SIGINT) is handler
