@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skkernel._data import Array, Data
+from skkernel._data import Array, Data, as_numbers
 from skkernel._pairwise._derivative import Dual, plain
 from skkernel._pairwise._expression import CONSTANT, STATISTIC, Expression, evaluate
 from skkernel._pairwise._statistics import Embedded, Statistic
@@ -25,6 +25,7 @@ FLOAT64 = np.dtype(np.float64)
 EPS64, EPS32 = (float(np.finfo(dtype).eps) for dtype in (np.float64, np.float32))
 # float32 is used for magnitudes within this factor of 1, whose products it can still hold.
 SINGLE_RANGE = 1e15
+TINY, HUGE = 1e-305, 1e305  # norms that keep all their digits, and that can still be added up
 
 
 @dataclass(frozen=True)
@@ -106,24 +107,46 @@ class Formula:
             if key not in self.fitted:
                 self.fitted[key] = statistic, statistic.fit(source.reference)
         self.statistics = [self.fitted[key][0] for key in self.keys]
-        self.samples = self._samples(count, [self.fitted[key][1] for key in self.keys])
+        parts = [self.fitted[key][1] for key in self.keys]
+        self.samples = self._samples(count, parts, [source.reference for source in self.sources])
 
     def embed(self, X: Data) -> Samples:
         with np.errstate(all="ignore"):
-            both = zip(self.statistics, self.sources, strict=True)
-            parts = [statistic.embed(source.select(X)) for statistic, source in both]
-        return self._samples(X.shape[0], parts)
+            selected = [source.select(X) for source in self.sources]
+            both = zip(self.statistics, selected, strict=True)
+            return self._samples(X.shape[0], [each.embed(part) for each, part in both], selected)
 
-    def _samples(self, count: int, parts: list[Embedded]) -> Samples:
+    def _samples(self, count: int, parts: list[Embedded], selected: list[Data]) -> Samples:
         samples = Samples(count, parts, [])
         for values in self._on_diagonal(self.own, samples):
-            if not np.isfinite(values).all():
-                raise ValueError(
-                    "The kernel needs a finite, non-negative K(x, x) to normalise by, but some"
-                    " sample has none. Scale the data, or choose other parameters."
-                )
             samples.own.append(np.full(count, values, float))
+            sizes = abs(samples.own[-1])
+            if not sizes.max() < HUGE or (
+                sizes.min() < TINY and self._underflows(parts, selected, sizes < TINY)
+            ):
+                raise ValueError(
+                    "The kernel needs a finite, non-negative K(x, x) to normalise by, but that of"
+                    " some sample overflows, underflows or is negative. Scale the data, or choose"
+                    " other parameters."
+                )
         return samples
+
+    def _underflows(self, parts: list[Embedded], selected: list[Data], rows: Array) -> bool:
+        """Whether some of these samples only seem to have a norm of 0."""
+
+        def norms(i: int) -> Array:
+            values = self.statistics[i].diagonal(parts[i])[rows]
+            if getattr(self.statistics[i], "kind", None) == "dot":
+                lost = as_numbers(selected[i], later=True)[rows][values < TINY]
+                if (lost != 0).sum():
+                    raise FloatingPointError
+            return values
+
+        try:
+            self._evaluate(self.own, norms, under="raise")
+        except FloatingPointError:
+            return True
+        return False
 
     @cached_property
     def diagonal(self) -> Array:
@@ -140,7 +163,7 @@ class Formula:
         )
 
     def _evaluate(
-        self, expression: Expression, statistic: Callable[[int], Any], own: Any = ()
+        self, expression: Expression, statistic: Callable[[int], Any], own: Any = (), **errors: Any
     ) -> list[Any]:
         """An expression's values, given those of the statistic at each position in `sources`."""
         if not expression.outputs:
@@ -152,7 +175,7 @@ class Formula:
                 return statistic(self.positions[sources[number]])
             return plain(expression.constants[number]) if kind is CONSTANT else own[number]
 
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", **errors):
             return evaluate(expression.steps, expression.outputs, read)
 
     # ---- Rounding errors, estimated where they are at their worst

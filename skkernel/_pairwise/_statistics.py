@@ -55,7 +55,7 @@ SUMS = {
     ),
     "chi2": Sum(
         lambda x, z: _squared(x - z) / _positive(x + z),
-        lambda x, z: 2 * x * z / _positive(x + z),
+        lambda x, z: x * (z / _positive(x + z)) * 2,  # x * z could overflow
         degree=1,
         cost=8,
     ),

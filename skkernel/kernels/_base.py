@@ -111,7 +111,7 @@ class BaseKernel(Operators, Parameterized):
         slopes = np.zeros((len(theta), *K.shape))
         for slope, direction in zip(slopes, np.eye(len(theta)), strict=True):
             for steps, weight in enumerate(DIFFERENCES, 1):
-                moved._set_theta(theta - steps * STEP * direction)
+                moved.theta = theta - steps * STEP * direction
                 other = formula_of(moved, X, dict(formula.fitted), by_term=True)
                 slope += weight / STEP * (_gram_matrix(other) - K)
         return slopes

@@ -66,7 +66,8 @@ class Normalized(Composite):
 
     def _term(self, scope: Scope) -> Any:
         K = Symbol.of(scope.term(self.kernel))
-        scale = np.where(K == 0, 0, np.sqrt(K) / K)  # NaN, and so an error, if K is negative
+        # This is not finite, and so an error, if K is negative, infinite or subnormal.
+        scale = np.where(K == 0, 0, np.sqrt(K) * (1 / K))
         cosine = K * (Symbol(ROW, scale) * Symbol(COLUMN, scale))
         return Symbol(EXACT_DIAGONAL, cosine, np.where(K == 0, 0, 1))
 

@@ -11,6 +11,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array, Data, as_numbers
+from skkernel._pairwise._formula import TINY
 from skkernel._pairwise._vectors import squared_norms
 from skkernel.kernels._composite import Normalized, WeightedSum
 from skkernel.kernels._operators import Exponentiation, Product, Sum
@@ -175,8 +176,8 @@ def _normalized(inner: Map) -> Map:
     def apply(X: Data) -> Data:
         F = inner.apply(X)
         squares = squared_norms(F)
-        if not np.isfinite(squares).all():
-            raise ValueError("The norms of the features are not finite. Scale the data.")
+        if not np.isfinite(squares).all() or (F[squares < TINY] != 0).sum():
+            raise ValueError("The norms of the features underflow or are not finite. Scale X.")
         return _times(F, np.where(squares > 0, squares, np.inf)[:, None] ** -0.5)
 
     return Map(inner.size, apply, inner.monomials)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from skkernel._checks import POSITIVE
+from skkernel._checks import Interval
 from skkernel._data import Array
 from skkernel.kernels._base import ProfileKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds
@@ -33,7 +33,8 @@ class Chi2(ProfileKernel):
     """
 
     statistic = "chi2"
-    _allowed: ClassVar = {"gamma": partial(check_each, allowed=POSITIVE)}
+    # Narrower than other scales, since a term's numerator overflows before the term does.
+    _allowed: ClassVar = {"gamma": partial(check_each, allowed=Interval(1e-100, 1e100, "[]"))}
 
     def __init__(self, gamma: Any = 1.0, gamma_bounds: Bounds = BOUNDS) -> None:
         self.gamma = gamma

@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._data import Array
-from skkernel.kernels._tree import balanced, operands, unshare
+from skkernel.kernels._tree import all_or_nothing, balanced, operands, unshare
 
 
 class Operators(sk.Kernel):
@@ -24,8 +24,9 @@ class Operators(sk.Kernel):
 
     @theta.setter
     def theta(self, theta: Array) -> None:
-        unshare(self)
-        super(Operators, type(self)).theta.fset(self, theta)
+        with all_or_nothing(self):
+            unshare(self)
+            super(Operators, type(self)).theta.fset(self, theta)
 
     def __add__(self, other: Any) -> sk.Kernel:
         return balanced(Sum(self, self._operand(other)))
@@ -55,11 +56,12 @@ class Operation(Operators):
     _term = None  # marks it as ours. `Scope.term` combines the terms of its operands
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, nested ones too."""
-        # Given both at once, scikit-learn sets a part's parameter on the part that it replaces.
-        for key in sorted(params, key=lambda key: key.count("__")):
-            unshare(self)
-            super().set_params(**{key: params[key]})
+        """Set parameters, nested ones too. If one is refused, none is set."""
+        with all_or_nothing(self):
+            # Given both at once, scikit-learn sets a part's parameter on the part that it replaces.
+            for key in sorted(params, key=lambda key: key.count("__")):
+                unshare(self)
+                super().set_params(**{key: params[key]})
         return self
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import POSITIVE, Allowed, check
 from skkernel._data import Array
-from skkernel.kernels._tree import check_each, unshare, validate, walk
+from skkernel.kernels._tree import all_or_nothing, check_each, unshare, validate
 
 Bounds = Any  # (low, high), one such pair for each element, or "fixed"
 BOUNDS = (1e-5, 1e5)
@@ -58,31 +58,20 @@ class Parameterized(sk.Kernel):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, nested ones too. If one is invalid, none is set."""
-        return self._change(lambda kernel: kernel._set_params(params))
-
-    def _change(self, change: Callable[[Self], None]) -> Self:
-        """Apply a change, and undo it in the whole tree if the result is invalid."""
-        before = [(node, dict(vars(node))) for node in walk(self) if isinstance(node, sk.Kernel)]
-        try:
-            change(self)
+        with all_or_nothing(self):
+            # Arguments first, then whole parts, then what is inside them.
+            for key in sorted(params, key=lambda key: (key.count("__"), key not in vars(self))):
+                unshare(self)
+                if key not in (known := self.get_params()):
+                    names = ", ".join(known)
+                    raise ValueError(f"{self!r} has no parameter {key!r}; it has {names}.")
+                name, _, nested = key.partition("__")
+                if nested:
+                    known[name].set_params(**{nested: params[key]})
+                else:
+                    self._set(name, params[key])
             validate(self)
-        except BaseException:
-            for node, state in before:
-                vars(node).update(state)
-            raise
         return self
-
-    def _set_params(self, params: dict[str, Any]) -> None:
-        # Arguments first, then whole parts, then what is inside them.
-        for key in sorted(params, key=lambda key: (key.count("__"), key not in vars(self))):
-            unshare(self)
-            if key not in (known := self.get_params()):
-                raise ValueError(f"{self!r} has no parameter {key!r}; it has {', '.join(known)}.")
-            name, _, nested = key.partition("__")
-            if nested:
-                known[name].set_params(**{nested: params[key]})
-            else:
-                self._set(name, params[key])
 
     def _set(self, name: str, value: Any) -> None:
         setattr(self, name, value)
@@ -136,9 +125,7 @@ class Parameterized(sk.Kernel):
     def theta(self, theta: Array) -> None:
         if len(theta) != self.n_dims:
             raise ValueError(f"theta must have {self.n_dims} entries; got {len(theta)}.")
-        self._change(lambda kernel: kernel._set_theta(np.asarray(theta)))
-
-    def _set_theta(self, theta: Array) -> None:
+        theta = np.asarray(theta)
         for part in self._tuned_parts().values():
             count = part.n_dims
             part.theta, theta = theta[:count], theta[count:]
@@ -149,6 +136,7 @@ class Parameterized(sk.Kernel):
             check_each(f"exp(theta) for {name}", numbers, POSITIVE)
             value[value > 0] = numbers
             setattr(self, name, value if value.ndim else float(value))
+        validate(self)
 
     def __eq__(self, other: object) -> bool:
         """Unlike scikit-learn's, this does not broadcast one array against another."""

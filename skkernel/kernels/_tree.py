@@ -1,6 +1,7 @@
 """Kernels as trees, whoever built them: their parts, their validity and the input they take."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,17 @@ from skkernel._data import Data
 
 MAX_NESTING, MAX_DEGREE = 32, 1000
 DEGREE = Interval(0, MAX_DEGREE, "[]", integer=True)
+# Within this range, a distance that overflows is far, and one that underflows is near.
+SCALE = Interval(1e-150, 1e150, "[]")
 LONG_CHAIN = 64  # terms of a sum that are grouped as they were written
 
 # scikit-learn's kernels check nothing themselves.
 SKLEARN_RANGES = {
     sk.DotProduct: {"sigma_0": NON_NEGATIVE},
     sk.ExpSineSquared: {"length_scale": POSITIVE, "periodicity": POSITIVE},
-    sk.Matern: {"length_scale": POSITIVE, "nu": Interval(0, ends="(]")},
-    sk.RationalQuadratic: {"length_scale": POSITIVE, "alpha": POSITIVE},
-    sk.RBF: {"length_scale": POSITIVE},
+    sk.Matern: {"length_scale": SCALE, "nu": Interval(0, ends="(]")},
+    sk.RationalQuadratic: {"length_scale": SCALE, "alpha": POSITIVE},
+    sk.RBF: {"length_scale": SCALE},
     sk.WhiteKernel: {"noise_level": NON_NEGATIVE},
 }
 
@@ -84,6 +87,18 @@ def unshare(kernel: Any) -> None:
             seen.add(id(part))
 
 
+@contextmanager
+def all_or_nothing(kernel: Any) -> Iterator[None]:
+    """If the block fails, undo its changes in the whole tree."""
+    before = [(node, dict(vars(node))) for node in walk(kernel) if isinstance(node, sk.Kernel)]
+    try:
+        yield
+    except BaseException:
+        for node, state in before:
+            vars(node).update(state)
+        raise
+
+
 def takes_vectors(kernel: Any) -> bool:
     """Whether every part reads X as a matrix of finite numbers."""
     if isinstance(kernel, sk.KernelOperator):
@@ -141,7 +156,7 @@ def _bind(kernel: Any, X: Data) -> None:
             _bind(part, seen)
 
 
-def check_each(name: str, value: Any, allowed: Interval) -> None:
+def check_each(name: str, value: Any, allowed: Interval = SCALE) -> None:
     """Check a number, or each number of a non-empty sequence."""
     if isinstance(value, np.ndarray):
         value = value.tolist()

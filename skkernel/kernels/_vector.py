@@ -1,17 +1,14 @@
 """Kernels on vectors of numbers."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from skkernel._checks import NON_NEGATIVE, POSITIVE, REAL, Interval, check
+from skkernel._checks import NON_NEGATIVE, REAL, check
 from skkernel._data import Array
 from skkernel.kernels._base import BaseKernel, ProfileKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds
 from skkernel.kernels._tree import DEGREE, check_each
-
-SQUARABLE = Interval(1e-150, ends="[)")
 
 
 class Linear(ProfileKernel):
@@ -115,7 +112,7 @@ class Sigmoid(ProfileKernel):
         self.coef0_bounds = coef0_bounds
 
     def profile(self, dot: Array) -> Array:
-        return np.tanh(self.gamma * dot + self.coef0)
+        return np.tanh(self.gamma * dot + self.coef0) + 0 * dot  # NaN, if dot has overflowed
 
 
 class Gaussian(ProfileKernel):
@@ -140,7 +137,7 @@ class Gaussian(ProfileKernel):
     """
 
     statistic = "sqeuclidean"
-    _allowed: ClassVar = {"sigma": partial(check_each, allowed=SQUARABLE)}
+    _allowed: ClassVar = {"sigma": check_each}
 
     def __init__(self, sigma: Any = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
         self.sigma = sigma
@@ -170,7 +167,7 @@ class Laplacian(ProfileKernel):
     """
 
     statistic = "cityblock"
-    _allowed: ClassVar = {"sigma": partial(check_each, allowed=POSITIVE)}
+    _allowed: ClassVar = {"sigma": check_each}
 
     def __init__(self, sigma: Any = 1.0, sigma_bounds: Bounds = BOUNDS) -> None:
         self.sigma = sigma

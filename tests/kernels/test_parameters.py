@@ -26,6 +26,7 @@ from skkernel.kernels import (
     Sigmoid,
     Spectrum,
     Subsequence,
+    Sum,
     WeightedSum,
 )
 from skkernel.kernels._tree import freeze, takes_vectors
@@ -81,11 +82,27 @@ def test_a_failed_nested_change_sets_nothing(wrong):
 
 
 @pytest.mark.parametrize("theta", [[0, np.nan], [0, 1e4], [0, -1e4], [0]])
-def test_a_failed_theta_sets_nothing(theta):
-    kernel = Polynomial(gamma=2, coef0=3)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Polynomial(gamma=2, coef0=3),
+        lambda: Gaussian(2) + Laplacian(3),
+        lambda: (2 * Gaussian(3)) ** 2,
+        lambda: Normalized(sk.RBF(2) + Gaussian(3)),
+    ],
+)
+def test_a_failed_theta_sets_nothing(build, theta):
+    kernel = build()
     with pytest.raises(ValueError, match="theta"):
-        kernel.theta = theta
-    assert (kernel.gamma, kernel.coef0) == (2, 3)
+        kernel.theta = np.array(theta)
+    assert kernel == build()
+
+
+def test_a_failed_change_of_a_sum_sets_nothing():
+    kernel = Gaussian(2) + Laplacian(3)
+    with pytest.raises(ValueError, match="sigma"):
+        kernel.set_params(k1__sigma=5, k2__sigma=-1)
+    assert kernel == Gaussian(2) + Laplacian(3)
 
 
 @pytest.mark.parametrize("number", [-1, np.float64(-0.5), np.int8(-1), np.nan, np.inf])
@@ -219,6 +236,7 @@ def test_equal_kernels_are_one_key():
     places = {kernel: place for place, kernel in enumerate(kernels(list))}
     assert [places[kernel] for kernel in kernels(np.array)] == list(range(9))
     assert places[Gaussian() + Linear()] == 6
+    assert {Sum(sk.RBF(), Gaussian()): 1}[Sum(sk.RBF(), Gaussian())]
     first = next(iter(places)).set_params(sigma=5)
     assert places[first] == 0
 

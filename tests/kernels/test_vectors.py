@@ -17,13 +17,14 @@ from skkernel.kernels import (
     Intersection,
     Laplacian,
     Linear,
+    MinMax,
     Normalized,
     Polynomial,
     ProfileKernel,
     Sigmoid,
     Tanimoto,
 )
-from skkernel.kernels._features import dimension
+from skkernel.kernels._features import dimension, features
 from skkernel.kernels._scope import formula_of
 from skkernel.kernels._vector import from_name
 from tests.common import tiles
@@ -153,7 +154,9 @@ def test_histograms_are_non_negative(kernel, container):
         (lambda: Gaussian(1e-200)(X), "1e-150"),
         (lambda: Polynomial(degree=400)(X * 10), "not finite"),
         (lambda: Polynomial(degree=400).diag(X * 10), "not finite"),
-        (lambda: Normalized(Linear())(X * 1e200), "finite"),
+        (lambda: Tanimoto()([[1e154]]), "overflows"),
+        (lambda: Sigmoid()([[1e200, 1e200]], [[1e200, -2e200]]), "not finite"),
+        (lambda: features(Normalized(Linear()), X * 1e-170), "underflow"),
         (lambda: Normalized(Sigmoid(coef0=-9))(X), "non-negative"),
         (lambda: type("Wrong", (Exponential,), {"statistic": "cosine"})()(X), "one of 'dot'"),
         (lambda: type("Wrong", (Exponential,), {"profile": lambda *_: 1})()(X), "shape"),
@@ -166,3 +169,33 @@ def test_errors(call, message):
 
 def test_distances_that_overflow_are_far():
     assert_array_equal(Gaussian()(X * 1e200), np.eye(len(X)))
+    assert not Chi2()(sparse.eye_array(200, 600) * 9, sparse.eye_array(1, 600) * 1e307).any()
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("in_unit", "reach"),
+    [
+        (lambda unit: Tanimoto(), 150),
+        (lambda unit: MinMax(), 300),
+        (lambda unit: Normalized(Linear()), 150),
+        (lambda unit: Normalized(Polynomial(6, coef0=0)), 20),
+        (lambda unit: Sigmoid(0.01 / unit / unit if unit < 1e155 else -1), 150),
+        (lambda unit: Chi2(1 / unit), 60),
+        (lambda unit: Gaussian(unit), 150),
+        (lambda unit: Laplacian([unit] * 3), 150),
+        (lambda unit: Normalized(sk.RBF(unit)), 150),
+    ],
+)
+def test_any_unit_of_the_data_gives_the_same_values_or_an_error(in_unit, reach, container):
+    counts = np.array([[0, 0, 0], [1, 0, 2], [5, 4, 3], [4, 5, 3]])
+    wanted, refused = in_unit(1.0)(counts), []
+    for power in -320, -200, -161, -150, -60, -20, 20, 60, 150, 153.2, 154, 200, 307, 307.1:
+        Z = container(counts * (unit := 10.0**power))
+        try:
+            K = in_unit(unit)(Z, Z.copy())
+        except ValueError:
+            refused.append(abs(power))
+        else:
+            assert_allclose(K, wanted, atol=1e-12, err_msg=f"in units of {unit}")
+    assert min(refused) > reach
