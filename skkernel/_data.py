@@ -36,14 +36,15 @@ def on_host(X: Any) -> Any:
     return X.get() if type(X).__module__.partition(".")[0] in ("cupy", "cupyx") else X
 
 
-def as_numbers(X: Any, later: bool = False) -> Data:
-    """Finite float64 vectors, dense or CSR. Clean input is not copied.
+def is_matrix(X: object) -> bool:
+    """Whether X is a plain array with rows of real numbers, and not empty."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
 
-    With `later`, a float64 array is not searched for NaN or infinity: the caller does that.
-    """
+
+def as_numbers(X: Any) -> Data:
+    """Finite float64 vectors, dense or CSR. Clean input is not copied."""
     # check_array alone takes as long as a whole prediction for one row.
-    plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
-    if plain and (later or np.isfinite(X).all()):
+    if is_matrix(X) and X.dtype == np.float64 and np.isfinite(X).all():
         return X
     return as_floats(unmasked(as_passed(X)), "X", accept_sparse="csr")
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from skkernel._gram._base import Gram, Repeated, View
-from skkernel._gram._expansion import Expansion
+from skkernel._gram._expansion import Expansion, Rough
 from skkernel._gram._factored import Factored, factorise, feature_weights, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
 from skkernel._gram._on_device import placed

@@ -1,7 +1,9 @@
 """Prediction: weighted sums of the kernel between new samples and support vectors."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,19 +13,37 @@ from skkernel._gram._device_steps import require_portable
 from skkernel._gram._device_tiles import DeviceTiles, Rows
 from skkernel._gram._factored import feature_weights, is_explicit, mapped
 from skkernel._gram._tiled import MAX_ROUNDING
+from skkernel._pairwise._formula import EPS32
+from skkernel._pairwise._rows import take_rows
 from skkernel._pairwise._tiles import Coefficients, Tiles
 from skkernel._pairwise._vectors import compact, used_columns
 from skkernel._runtime._costs import HAND_OFF, IN_CACHE, PASS
-from skkernel._runtime._threads import Workers, spans
+from skkernel._runtime._threads import Workers, in_blocks, spans
 from skkernel.kernels._scope import formula_of
 
 PANEL = 128  # a batch of samples is a multiple of this, the widest panel of the fused loop
-# float32 is used for signs if it decides this share of the first few samples.
-DECIDED = 0.7
+DECIDED = 0.7  # float32 is used for signs as long as it decides this share of the samples
 FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
-DEVICE_BATCH = 16  # a GPU takes this many batches at once
+SHARED = 8  # so many threads' batches make one whose every step the threads, or a GPU, share
+
+
+class Rough(NamedTuple):
+    """Values from float32, for a multiple of `PANEL` samples. Compiled code can read them too."""
+
+    sums: Any
+    """For each output, a row of sums and a row of bounds on their errors, in roundoffs."""
+    offsets: Any
+    underflow: Any
+
+    def of(self, output: Any) -> tuple[Any, Any]:
+        """An output's values, and a bound on the error of each, which is NaN if unknown."""
+        # The epsilon is two roundoffs, which leaves room for the terms of second order.
+        errors = self.sums[2 * output + 1] * EPS32 + self.underflow
+        return self.sums[2 * output] + self.offsets[output], errors
+
 
 Finish = Callable[[Array], Array]
+Prove = Callable[[Rough], Array]
 
 
 class Expansion:
@@ -91,75 +111,85 @@ class Expansion:
         self.cost = coef.shape[1] * (formula.cost + weights.cost) + PASS * self.width
 
     def apply(
-        self,
-        X: Data,
-        finish: Finish,
-        undecided: Callable[[Array, Array], Array] | None = None,
-        device: str = "cpu",
+        self, X: Data, finish: Finish, prove: Prove | None = None, device: str = "cpu"
     ) -> Array:
         """finish(values) for all samples, from batches of values of shape (outputs, batch).
 
-        If `finish` reads only signs, give undecided(values, errors): the samples whose result
-        could change if values were off by those errors. The others may then come from float32.
+        If `finish` makes labels of signs, give a function that can `prove` most of those from
+        float32, and gives −1 for the others.
         """
-        n, batch = X.shape[0], PANEL * max(1, IN_CACHE // self.width // PANEL)
-        workers = Workers(serial=bool(self.formula and self.formula.opaque), device=device)
-        quiet, cost = np.errstate(under="ignore"), n * self.cost
-        if workers.device and self.formula:  # one thread feeds it large batches, all in float64
-            cost, batch, undecided = 0, DEVICE_BATCH * batch, None
-        elif cost < HAND_OFF and n <= batch:
-            with quiet:
-                return finish(self._values(X, workers))
+        n, workers = X.shape[0], Workers(bool(self.formula and self.formula.opaque), device)
+        with np.errstate(under="ignore"):
+            if n * self.cost < HAND_OFF and n <= self._batch and not workers.device:
+                return finish(self._checked(self._sums(X, workers)))
+            with workers:
+                if not (prove and n > 4 * PANEL and not workers.device and self._suits_float32):
+                    return self._exact(X, finish, workers)
+                labels = self._proven(X, prove, workers)
+                # A batch at a time, lest most of X be copied.
+                for span in spans(len(again := (labels < 0).nonzero()[0]), self._batch):
+                    labels[again[span]] = self._exact(take_rows(X, again[span]), finish, workers)
+                return labels
 
+    @cached_property
+    def _batch(self) -> int:
+        return PANEL * max(1, (SHARED if self.formula else 1) * IN_CACHE // self.width // PANEL)
+
+    def _exact(self, X: Data, finish: Finish, workers: Workers) -> Array:
         def compute(span: slice) -> Array:
-            part = X if n <= batch else take(X, span)
-            rough = self._rough(part, workers) if undecided else None
-            if not (undecided and rough):
-                return finish(self._values(part, workers))
-            values, again = rough[0], undecided(*rough).nonzero()[0]
-            if len(again):
-                values[:, again] = self._values(take(part, again), workers)
-            return finish(values)
+            sums = self._sums(_part(X, span), workers)
+            blocks = in_blocks(lambda part: finish(self._checked(sums[:, part])), *sums.shape[::-1])
+            return np.concatenate(blocks)
 
-        with quiet, workers:
-            if undecided and not (n > 4 * PANEL and self._suits_float32(X, undecided, workers)):
-                undecided = None
-            return np.concatenate(workers.map(compute, spans(n, batch), cost))
+        n = X.shape[0]
+        cost = 0 if self.formula else n * self.cost  # tiles are shared within a batch
+        return np.concatenate(workers.map(compute, spans(n, self._batch), cost))
 
-    def _values(self, X: Data, workers: Workers) -> Array:
-        with np.errstate(all="ignore"):
-            values = self.sums(X, workers) + self.offsets
+    @np.errstate(all="ignore")
+    def _sums(self, X: Data, workers: Workers) -> Array:
+        return self.sums(X, workers)
+
+    def _checked(self, sums: Array) -> Array:
+        values = sums + self.offsets
         if not np.isfinite(values).all():
             raise ValueError("The kernel is not finite for some rows of X: they are too large.")
         return values
 
-    def _suits_float32(
-        self, X: Data, undecided: Callable[[Array, Array], Array], workers: Workers
-    ) -> bool:
+    @cached_property
+    def _suits_float32(self) -> bool:
         formula = self.formula
         if not (formula and formula.samples.count > PANEL and formula.rounding < MAX_ROUNDING):
             return False
-        # The bound doubles the sums, and takes a few passes over the outputs.
-        if formula.samples.count * (formula.cost - self.coef.cost) < 2 * PASS * len(self.offsets):
-            return False
-        rough = self._rough(take(X, slice(PANEL // 2)), workers)
-        return bool(rough and undecided(*rough).mean() < 1 - DECIDED)
+        # The bound doubles the sums, and takes a pass over the outputs.
+        return formula.samples.count * (formula.cost - self.coef.cost) > PASS * len(self.offsets)
 
-    def _rough(self, X: Data, workers: Workers) -> tuple[Array, Array] | None:
-        """Values from float32, and a bound on the error of each; None if there is no bound."""
-        formula = self.formula
-        with np.errstate(all="ignore"):
-            samples = formula.embed(X)
-            tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
-            bounded = tiles.bounded_sums(workers, self.coef)
-            if not bounded:
-                return None
-            values, errors = bounded
-            values += self.offsets
-            errors += 1e-20 * (1 + abs(self.coef.rows.data).sum())  # for underflow
-            # The bound is of first order, and leaves out overflow.
-            trusted = np.isfinite(values.sum(axis=0) + errors.sum(axis=0))
-            for new, reference in zip(samples.parts, formula.samples.parts, strict=True):
-                trusted &= new.norms <= FAR * reference.norms.max()
-        values[:, ~trusted], errors[:, ~trusted] = 0, np.inf
-        return values, errors
+    def _proven(self, X: Data, prove: Prove, workers: Workers) -> Array:
+        """The labels that float32 proves, and −1 for others. A short batch first tries it out."""
+        n, labels = X.shape[0], np.full(X.shape[0], -1)
+        trial = min(self._batch, PANEL * (n // 8 // PANEL + 1))
+        for first, end in pairwise([0, *range(trial, n, self._batch), n]):
+            if not (found := self._rough(take(X, slice(first, end)), workers)):
+                break
+            rough, far = found
+            labels[first:end] = np.where(far, -1, prove(rough)[: len(far)])
+            if np.count_nonzero(labels[:end] >= 0) < DECIDED * end:
+                break
+        return labels
+
+    @np.errstate(all="ignore")
+    def _rough(self, X: Data, workers: Workers) -> tuple[Rough, Array] | None:
+        """Values from float32, and the samples that their bound does not cover; if there is one."""
+        formula, samples, n = self.formula, self.formula.embed(X), X.shape[0]
+        tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
+        sums = tiles.bounded_sums(workers, self.coef, np.arange(n + -n % PANEL).clip(max=n - 1))
+        if sums is None:
+            return None
+        far = np.zeros(n, bool)  # the bound is of first order, and leaves out overflow
+        for new, reference in zip(samples.parts, formula.samples.parts, strict=True):
+            far |= ~(new.norms <= FAR * reference.norms.max())
+        underflow = 1e-20 * (1 + float(abs(self.coef.rows.data).sum()))
+        return Rough(sums.reshape(-1, sums.shape[2]), self.offsets.ravel(), underflow), far
+
+
+def _part(X: Data, span: slice) -> Data:
+    return X if span.stop - span.start == X.shape[0] else take(X, span)

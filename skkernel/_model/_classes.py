@@ -76,6 +76,11 @@ def pair_numbers(k: int) -> Array:
     return upper + upper.T
 
 
+def _by_class(y: Array) -> Array:
+    """The samples in the order of their classes. NumPy sorts short integers in linear time."""
+    return y.astype(np.int16).argsort(kind="stable")
+
+
 def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
     """The samples of every pair end to end, where each pair's begin, and their signs."""
     if k == 2:
@@ -85,7 +90,7 @@ def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
     ends = lengths.cumsum()
     places = np.arange(ends[-1]) + (counts.cumsum()[runs] - ends).repeat(lengths)
     signs = (1.0 - 2 * (np.arange(len(runs)) & 1)).repeat(lengths)
-    return np.argsort(y, kind="stable")[places], np.append(0, ends[1::2]), signs
+    return _by_class(y)[places], np.append(0, ends[1::2]), signs
 
 
 def ballot(k: int) -> Data:
@@ -110,16 +115,11 @@ def winners(ballot: Data, values: Array) -> Array:
     return votes(ballot, values > 0).argmax(axis=1)
 
 
-def undecided(ballot: Data, values: Array, errors: Array) -> Array:
-    """The samples whose winner could be another if the values were off by these errors."""
-    unsure = abs(values) <= errors
-    if len(values) == 1:
-        return unsure[0]
-    # The votes with every unsure pair counted as a draw, and the most that those can change them.
-    middle = votes(ballot, np.where(unsure, 0.5, values > 0))
-    swing = (abs(ballot) @ unsure.astype(float)).T / 2
-    contenders = middle + swing >= (middle - swing).max(axis=1, keepdims=True)
-    return (contenders.sum(axis=1) > 1) & unsure.any(axis=0)
+def duels(k: int) -> Array:
+    """For classes c and d, 1 + the number of their machine; negative unless c is its positive."""
+    (positive, negative), table = pairs(k), np.zeros((k, k), int)
+    table[positive, negative] = 1 + np.arange(len(positive))
+    return table - table.T
 
 
 def one_vs_rest(ballot: Data, values: Array) -> Array:
@@ -137,7 +137,7 @@ def to_layout(machine: Array, rows: Array, values: Array, y: Array, k: int) -> t
     label = np.full(rows.max(initial=0) + 1, k)
     label[rows] = y
     support = (label < k).nonzero()[0]
-    support = support[np.argsort(label[support], kind="stable")]
+    support = support[_by_class(label[support])]
     column = np.empty(len(label), int)
     column[support] = np.arange(len(support))
     other = pairs(k).sum(axis=0)[machine] - y

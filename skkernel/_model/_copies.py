@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,12 +12,17 @@ from scipy import sparse
 
 from skkernel._data import Array, Data, is_frame
 from skkernel._model._input import is_precomputed, reads_vectors
+from skkernel._pairwise._rows import RowPass, as_rows, check_finite, total
 from skkernel._pairwise._table import Table
+from skkernel._pairwise._vectors import as_csr, row_sums
+from skkernel._runtime._threads import spans
 from skkernel.kernels._reading import Reading
 
-FEW_COLUMNS = 16  # so many usually tell all rows of a wide array apart, and are tried first
-ENTRIES = 2**18  # of X that are compared at once
+ENTRIES = 2**18  # of a sparse or a Gram matrix that are compared at once
+MIXER = 0x5851F42D4C957F2D  # an odd number, a product with which mixes low bits into high ones
 ROUNDING = 2.0**-45  # by this share, a library may round the kernel values of copies differently
+
+Equal = Callable[[Array, Array], Array]
 
 
 def first_copies(kernel: Any, X: Data, reading: Reading, y: Array, used: Array) -> Array:
@@ -25,7 +31,7 @@ def first_copies(kernel: Any, X: Data, reading: Reading, y: Array, used: Array) 
         return _first_gram_rows(X, y, used)
     read, _, labels = reading
     if sparse.issparse(X) or (reads_vectors(kernel) and not is_frame(X) and X.dtype == float):
-        return _first_vectors(X if read is None else X[:, sorted(read)], y, used)
+        return _first_vectors(as_rows(X if read is None else X[:, sorted(read)]), y, used)
     # Split the groups of rows column by column, and drop each row once it is alone in its group.
     rows, group = used, _codes(y[used])
     for column in _columns(X, read, labels):
@@ -81,56 +87,63 @@ def _key(value: Any, depth: int = 4) -> Any:
     return id(value)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _first_vectors(X: Data, y: Array, used: Array) -> Array:
     """Rows that are exactly equal."""
-    width = X.shape[1]
-    wide = width > 4 * FEW_COLUMNS and not sparse.issparse(X)
-    for part in [X[:, width // 2 :][:, :FEW_COLUMNS], X] if wide else [X]:
-        ordered = np.sort((key := _projection(part))[used])
-        if (ordered[1:] != ordered[:-1]).all():
-            return used
-    return _first_equal(X, y, used, key, np.zeros(len(y)), lambda a, b: _equal(X[a], X[b]))
+    # Adding 0.0 makes the two zeros one. Reversing y's bytes keeps its sign off the projection's.
+    hashes = ((_projection(X) + 0.0).view(np.int64) ^ (y + 0.0).view(np.int64).byteswap()) * MIXER
+    # The row's number replaces the low bits, since a sort is several times as fast as an argsort.
+    bits = len(y).bit_length()
+    ordered = np.sort(hashes[used] >> bits << bits | used)
+    order, hashes = ordered & (2**bits - 1), ordered >> bits
+    return _first_equal(y, used, order, hashes[1:] == hashes[:-1], partial(_equal, X))
 
 
 def _first_gram_rows(K: Array, y: Array, used: Array) -> Array:
     """Rows that differ by no more than the rounding of each entry, which grows with the norms."""
     norms = np.sqrt(abs(K.diagonal()))
     key = K @ (_direction(np.arange(len(K))) / np.where(norms > 0, norms, 1))
+    order = used[np.lexsort((key[used], y[used]))]
+    tied = np.diff(key[order]) <= ROUNDING * len(K) * norms[order[:-1]]
 
     def equal(a: Array, b: Array) -> Any:
         return (abs(K[a] - K[b]) <= np.outer(ROUNDING * norms[a], norms)).all(axis=1)
 
-    return _first_equal(K, y, used, key, ROUNDING * len(K) * norms, equal)
+    return _first_equal(y, used, order, tied, partial(_in_parts, equal, K))
 
 
-def _first_equal(
-    X: Data, y: Array, used: Array, key: Array, slack: Array, equal: Callable[[Array, Array], Array]
-) -> Array:
-    """Sort the rows by target and key, and compare the neighbours whose keys are within `slack`."""
-    order = used[key[used].argsort()]
-    order = order[y[order].argsort(kind="stable")]  # twice as fast as lexsort
-    a, b = order[:-1], order[1:]
-    tied = ((key[b] <= key[a] + slack[a]) & (y[a] == y[b])).nonzero()[0]
-    if not len(tied):
+def _first_equal(y: Array, used: Array, order: Array, tied: Array, equal: Equal) -> Array:
+    """`order` makes neighbours of copies. Compare each of its rows that is `tied` with the next."""
+    if not len(places := tied.nonzero()[0]):
         return used
-    repeat = np.zeros(len(used), bool)  # whether each row of `order` is a copy of the one before
-    step = int(ENTRIES * X.shape[0] / max(X.size, 1)) + 1
-    for part in np.split(tied, range(step, len(tied), step)):
-        repeat[part + 1] = equal(a[part], b[part])
-    starts = (~repeat).nonzero()[0]
-    first = np.empty(len(y), int)
-    first[order] = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(used)))
+    a, b = order[places], order[places + 1]
+    new = np.ones(len(used), bool)  # whether each row of `order` differs from the one before
+    new[places + 1] = ~equal(a, b) | (y[a] != y[b])
+    starts, first = new.nonzero()[0], np.empty(len(y), int)
+    first[order] = np.minimum.reduceat(order, starts)[new.cumsum() - 1]
     return first[used]
 
 
+def _in_parts(equal: Equal, X: Data, a: Array, b: Array) -> Array:
+    parts = spans(len(a), int(ENTRIES * X.shape[0] / max(X.size, 1)) + 1)
+    return np.concatenate([equal(a[part], b[part]) for part in parts])
+
+
 def _projection(X: Data) -> Array:
-    """A key for each row, which is exactly the same for equal rows."""
+    """A key for each row, which is exactly the same for equal rows. Refuses NaN and infinity."""
     n, width = X.shape
-    if not sparse.issparse(X):  # unlike a matrix product, einsum rounds every row alike
-        return np.einsum("ij,j->i", X, _direction(np.arange(width)))
-    if width <= X.nnz:
-        return X @ _direction(np.arange(width))
-    return np.bincount(np.arange(n).repeat(np.diff(X.indptr)), X.data * _direction(X.indices), n)
+    if sparse.issparse(X):
+        if width <= X.nnz:
+            return X @ _direction(np.arange(width))
+        return row_sums(X, X.data * _direction(X.indices))
+    _project(n, X, _direction(np.arange(width)), keys := np.empty(n))
+    check_finite(X, keys)
+    return keys
+
+
+@RowPass
+def _project(X: Any, direction: Any, keys: Any, i: Any) -> None:
+    keys[i] = total(X[i] * direction)
 
 
 def _direction(columns: Array) -> Array:
@@ -138,9 +151,14 @@ def _direction(columns: Array) -> Array:
     return np.cos(np.sqrt(columns + 0.5) * 1e3)
 
 
-def _equal(A: Data, B: Data) -> Array:
-    if sparse.issparse(A):
-        A.sum_duplicates()  # SciPy would otherwise take memory for every column
-        B.sum_duplicates()
-        return np.diff((A != B).indptr) == 0
-    return (A == B).all(axis=1)
+def _equal(X: Data, a: Array, b: Array) -> Array:
+    """Whether each of the rows a is the row b."""
+    if sparse.issparse(X):  # as_csr sorts; SciPy would otherwise take memory for every column
+        return _in_parts(lambda a, b: np.diff((as_csr(X[a]) != as_csr(X[b])).indptr) == 0, X, a, b)
+    _subtract(len(a), X, a, b, distances := np.empty(len(a)))
+    return distances == 0
+
+
+@RowPass
+def _subtract(X: Any, a: Any, b: Any, distances: Any, i: Any) -> None:
+    distances[i] = total(abs(X[a[i]] - X[b[i]]))

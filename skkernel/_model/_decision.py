@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array, Data
-from skkernel._gram import Expansion, feature_weights
+from skkernel._gram import Expansion, Rough, feature_weights
 from skkernel._model import _classes, _probability
+from skkernel._runtime._costs import PASS
+from skkernel._runtime._threads import current
 
 
 @dataclass
@@ -53,8 +55,18 @@ class DecisionFunction:
     def labels(self, X: Data) -> Array:
         """The number of each sample's class, from signs alone. For one machine, 1 is positive."""
         winners = partial(_classes.winners, self.ballot)
-        undecided = partial(_classes.undecided, self.ballot)
-        return self.expansion.apply(X, winners, undecided, self.device)
+        return self.expansion.apply(X, winners, self._proven, self.device)
+
+    @cached_property
+    def _duels(self) -> Array:
+        return _classes.duels(max(2, self.n_classes))
+
+    def _proven(self, rough: Rough) -> Array:
+        from skkernel._model._proof import LANES, prove_winners
+
+        labels, cost = np.empty(rough.sums.shape[1], int), rough.sums.size * PASS
+        prove_winners.share(current(), len(labels) // LANES, cost, rough, self._duels, labels)
+        return labels
 
     def probabilities(self, X: Data, sigmoids: Array) -> Array:
         """The probability of each class, of shape (samples, classes)."""

@@ -15,10 +15,12 @@ from skkernel._data import (
     as_samples,
     is_frame,
     is_listed,
+    is_matrix,
     take,
     unmasked,
 )
 from skkernel._model._plain import detached
+from skkernel._pairwise._rows import as_rows, take_rows
 from skkernel._pairwise._table import as_cells, position_of
 from skkernel.kernels._reading import EVERYTHING, Reading, is_function, readers, reading
 from skkernel.kernels._tree import takes_vectors
@@ -56,8 +58,11 @@ def columns_read(kernel: Any, X: Data) -> Reading:
 
 
 def training_input(estimator: Any, kernel: Any, X: Any) -> Data:
-    """X as the kernel reads it. Records its features on an estimator that has none."""
-    samples = as_input(kernel, X)
+    """X as the kernel reads it. Records its features on an estimator that has none.
+
+    Vectors are searched for NaN and infinity later, in the pass that finds their copies.
+    """
+    samples = as_rows(X) if reads_vectors(kernel) else as_input(kernel, X)
     if is_frame(X):
         validate_data(estimator, X, skip_check_array=True)
     elif samples.ndim > 1:
@@ -75,8 +80,7 @@ def prediction_input(estimator: Any, kernel: Any, X: Any) -> Data:
             validate_data(estimator, X, reset=False, skip_check_array=True)
         return as_input(kernel, X)
     # An array of numbers is converted and checked later, batch by batch.
-    numbers = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
-    lazy = numbers and len(estimator.support_) and reads_vectors(kernel)
+    lazy = is_matrix(X) and len(estimator.support_) and reads_vectors(kernel)
     samples = X if lazy else as_input(kernel, X)
     given = samples.shape[1] if samples.ndim > 1 else 1
     named = samples.ndim > 1 and hasattr(estimator, "feature_names_in_")
@@ -120,7 +124,7 @@ def support_vectors(kernel: Any, X: Data, support: Array) -> Data:
             kept = [names[position] for position in sorted(read)]
             X = _blanked(X, [names[p] for p in sorted(chosen)] if chosen else names, kept)
         return take(X, support) if labels else detached(take(X, support))
-    vectors = X[support]
+    vectors = take_rows(X, support)
     if read is not None and sparse.issparse(X):
         vectors.data[~np.isin(vectors.indices, list(read), kind="sort")] = 0
         vectors.eliminate_zeros()

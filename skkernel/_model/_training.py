@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from skkernel._data import Array, Data, as_array, as_floats, take, unmasked
+from skkernel._data import Array, Data, as_array, as_floats, unmasked
 from skkernel._model._copies import first_copies
 from skkernel._model._input import columns_read
+from skkernel._pairwise._rows import RowPass, take_rows, total
 from skkernel._pairwise._table import has_missing
 from skkernel._pairwise._vectors import as_csr
-from skkernel._runtime._threads import spans
 from skkernel.kernels._reading import Reading
 
 
@@ -77,7 +77,7 @@ class TrainingSet:
         given, first = (X, y, weight, reading), first_copies(kernel, X, reading, y, used)
         if first is used:
             return cls(*given, used, y[used], weight[used], used, np.arange(len(used) + 1))
-        members = np.sort(first * len(y) + used) % len(y)  # `used`, sorted by first copy
+        members = np.sort(first << 32 | used) & (2**32 - 1)  # `used`, sorted by first copy
         rows = used[first == used]
         starts = np.concatenate([[0], np.bincount(first)[rows].cumsum()])
         return cls(*given, rows, y[rows], np.bincount(first, weight[used])[rows], members, starts)
@@ -90,46 +90,50 @@ class TrainingSet:
     @property
     def distinct(self) -> Data:
         """The sample of each variable."""
-        return self.X if len(self.rows) == self.X.shape[0] else take(self.X, self.rows)
+        return self.X if len(self.rows) == self.X.shape[0] else take_rows(self.X, self.rows)
 
     @np.errstate(over="ignore", invalid="ignore")
     def variance(self) -> float:
         """The weighted variance of all entries of X."""
-        X, (n, width) = self.X, self.X.shape
+        X, n, width = self.X, len(self.rows), self.X.shape[1]
+        share = self.weight / self.weight.sum() / width
         if sparse.issparse(X):
-            X, share = as_csr(self.distinct), self.weight / self.weight.sum() / width
+            X = as_csr(self.distinct)
             shares = share.repeat(counts := np.diff(X.indptr))
             mean = shares @ X.data
             return float(shares @ (X.data - mean) ** 2 + share @ (width - counts) * mean**2)
-        # One pass, in blocks that stay in the cache. Subtracting one entry avoids cancellation.
-        share = self.row_weight / self.row_weight.sum() / width
-        anchor, sums, square = X[share.argmax(), 0], np.zeros(width), 0.0
-        for span in spans(n, 2**16 // width + 1):
-            values = X[span] - anchor
-            values[share[span] == 0] = 0
-            sums += share[span] @ values
-            square += share[span] @ np.vecdot(values, values)
-        return float(square - sums.sum() ** 2)
+        # Measuring from one of the entries avoids cancellation.
+        anchor = float(X[self.rows[share.argmax()], 0])
+        _moments(n, X, self.rows, anchor, sums := np.empty(n), squares := np.empty(n))
+        return float(share @ squares - (share @ sums) ** 2)
 
-    def share_out(self, variables: Array, beta: Array, bound: Array) -> tuple[Array, Array, Array]:
+    def share_out(self, variables: Array, beta: Array, bound: Array) -> tuple[Array, ...]:
         """Divide coefficients among their variables' rows, filling one row before the next.
 
         `bound` is the largest coefficient for a weight of 1. Returns, for each non-zero share,
         the position of its coefficient, its row and its value.
         """
+        entries, rows = np.arange(len(beta)), self.rows[variables]
         if len(self.members) == len(self.rows):
-            return np.arange(len(beta)), self.rows[variables], beta
+            return entries, rows, beta
         counts = np.diff(self.starts)[variables]
-        entry = np.arange(len(beta)).repeat(counts)
-        place = np.arange(len(entry)) - (counts.cumsum() - counts)[entry]
-        rows = self.members[self.starts[variables][entry] + place]
-        total, bound, weight = abs(beta)[entry], bound[entry], self.row_weight[rows]
+        alone, merged = counts == 1, (counts > 1).nonzero()[0]
+        entry, counts = merged.repeat(counts[merged]), counts[merged]
+        place = np.arange(len(entry)) - (counts.cumsum() - counts).repeat(counts)
+        copies = self.members[self.starts[variables[entry]] + place]
+        size, bound, weight = abs(beta[entry]), bound[entry], self.row_weight[copies]
         before = _running_sum(weight, place)
-        left = total - np.multiply(bound, before, where=place > 0, out=np.zeros(len(rows)))
-        slack = 1e-15 * total * counts[entry]
+        left = size - np.multiply(bound, before, where=place > 0, out=np.zeros(len(entry)))
+        slack = 1e-15 * size * counts.repeat(counts)
         share = np.where(left >= bound * weight - slack, bound * weight, left)
-        kept = left > slack
-        return entry[kept], rows[kept], np.copysign(share, beta[entry])[kept]
+        both = (entries, entry), (rows, copies), (beta, np.copysign(share, beta[entry]))
+        return tuple(np.concatenate([whole[alone], parts[left > slack]]) for whole, parts in both)
+
+
+@RowPass
+def _moments(X: Any, rows: Any, anchor: Any, sums: Any, squares: Any, i: Any) -> None:
+    row = X[rows[i]] - anchor
+    sums[i], squares[i] = total(row), total(row * row)
 
 
 def _running_sum(values: Array, place: Array) -> Array:

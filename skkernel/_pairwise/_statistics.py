@@ -7,20 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skkernel._data import Array, Data, Index, as_numbers
+from skkernel._data import Array, Data, Index
+from skkernel._pairwise._rows import as_rows, check_finite, compressed, moved
 from skkernel._pairwise._vectors import (
     SparseRows,
     Vectors,
     as_csr,
     centre,
     compact,
+    dense,
     row_sums,
     shift,
     squared_norms,
     used_columns,
 )
 from skkernel._runtime._costs import CALL, IN_CACHE, READ, SPARSE
-from skkernel._runtime._threads import in_blocks, spans
+from skkernel._runtime._threads import spans
 
 Embedded = Any  # samples in the form that a statistic reads; with `astype` if float32 is allowed
 
@@ -172,6 +174,7 @@ class FeatureSum(Statistic):
     """
 
     CLOSE = 1e-3  # of the norms; farther pairs lose at most three digits in the expanded form
+    OFFSET = 3  # an origin that shrinks the norms by less is not worth a copy of X
     bounded = True
 
     def __init__(
@@ -196,15 +199,18 @@ class FeatureSum(Statistic):
         return FeatureSum(self.kind, self.non_negative, self.weights, exact=True)
 
     def fit(self, X: Data) -> Vectors:
-        X = as_numbers(X, later=True)
+        X = as_rows(X)
         n, self.features = X.shape
         self.columns = used_columns(X) if self.weights is None else None
         X = self._narrowed(X)
         self.origin, self.width = self._origin(X), X.shape[1]
-        sample = X if sparse.issparse(X) else X[:: n // 64 + 1]
-        sample = sample if self.origin is None else shift(sample, self.origin)
-        stored = sample.nnz if sparse.issparse(X) else np.count_nonzero(sample)
+        sample = X[:: n // 64 + 1]
+        centred = sample if self.origin is None else shift(sample, self.origin)
+        stored = centred.nnz if sparse.issparse(X) else np.count_nonzero(centred)
         storage = self._choose_layout(n, stored / sample.shape[0])
+        if storage == "dense" and self.origin is not None and self.weights is None:
+            before, after = (squared_norms(dense(rows)).max() for rows in (sample, centred))
+            self.origin = None if before < self.OFFSET * after else self.origin
         expanded = storage == "sparse" or (self.kind == "sqeuclidean" and not self.exact)
         self.layout = Layout(storage, storage, self.kind, self.is_distance and expanded)
         self.cost *= self.sum.cost
@@ -217,7 +223,7 @@ class FeatureSum(Statistic):
         return vectors
 
     def embed(self, X: Data) -> Vectors:
-        return self._vectors(self._narrowed(as_numbers(X, later=True)))
+        return self._vectors(self._narrowed(as_rows(X)))
 
     def _narrowed(self, X: Data) -> Data:
         """X checked, and without the columns that the reference samples leave empty."""
@@ -246,41 +252,29 @@ class FeatureSum(Statistic):
         middle = centre(X)
         if self.exact:  # only a column within a factor of two of its middle is shifted exactly
             ends = middle, X.min(axis=0), X.max(axis=0)
-            middle, low, high = (np.ravel(e.toarray() if sparse.issparse(e) else e) for e in ends)
+            middle, low, high = (np.ravel(dense(e)) for e in ends)
             near = np.maximum(middle - low, high - middle) <= abs(middle) / 2
             middle = np.where(near, middle, 0)[None]
         return middle if (middle.nnz if sparse.issparse(middle) else middle.any()) else None
 
     def _vectors(self, X: Data) -> Vectors:
         assert self.layout
-        degree, dense = self.sum.degree, self.layout.left == "dense"
-        scale = None if self.weights is None else self.weights ** (1 / degree)
-        X = X.toarray() if dense and sparse.issparse(X) else X
-
-        def moved(part: Data, out: Array | None = None) -> Data:
-            part = part if sparse.issparse(part) else as_numbers(part)
-            return part if self.origin is None else shift(part, self.origin, out)
-
-        if not dense:
-            if sparse.issparse(X):
-                X = as_csr(moved(X))
-            else:
-                X = sparse.vstack(in_blocks(lambda span: as_csr(moved(X[span])), *X.shape), "csr")
-            data = X.data if scale is None else X.data * scale[X.indices]
-            rows = SparseRows.of(data, X.indices, X.indptr)
-            return Vectors(rows, rows, row_sums(X, abs(data) ** degree))
-
-        unchanged = self.origin is None and scale is None and X.flags.c_contiguous
-        out, norms = X if unchanged else np.empty(X.shape), np.empty(len(X))
-
-        def fill(span: slice) -> None:
-            part = moved(X[span], out[span])
-            if not unchanged and (scale is not None or self.origin is None):
-                part = np.multiply(part, 1 if scale is None else scale, out=out[span])
-            norms[span] = squared_norms(part) if degree == 2 else abs(part).sum(axis=1)
-
-        in_blocks(fill, *X.shape)
-        return Vectors(out, out, norms)
+        degree, width = self.sum.degree, self.width
+        scale = None if self.weights is None else np.resize(self.weights ** (1 / degree), width)
+        if self.layout.left == "dense":
+            origin = None if self.origin is None else dense(self.origin)[0]
+            rows, norms = moved(dense(X), origin, scale, degree)
+            return Vectors(rows, rows, norms)
+        if sparse.issparse(X):
+            X = as_csr(X if self.origin is None else shift(X, self.origin))
+            data, indices, indptr = X.data, X.indices, X.indptr
+        else:
+            origin = np.zeros(width) if self.origin is None else dense(self.origin)[0]
+            data, indices, indptr = compressed(X, origin)
+        entries = SparseRows.of(data if scale is None else data * scale[indices], indices, indptr)
+        norms = row_sums(entries, abs(entries.data) ** degree)
+        check_finite(X, norms)
+        return Vectors(entries, entries, norms)
 
     def _subtract_close_pairs(
         self, tile: Array, A: Vectors, rows: Index, B: Vectors, columns: Index

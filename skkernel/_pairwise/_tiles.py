@@ -167,15 +167,13 @@ class Tiles:
         self._visit(workers, rows, columns, add, mirror=False)
         return out
 
-    def bounded_sums(self, workers: Workers, coef: Coefficients) -> tuple[Array, Array] | None:
-        """All sums, and a bound on the rounding error of each. None if there is no such bound."""
+    def bounded_sums(self, workers: Workers, coef: Coefficients, columns: Array) -> Array | None:
+        """An array of shape (outputs, 2, columns), with each sum and a bound on its rounding error,
+        in roundoffs. None if there is no such bound.
+        """
         bounded = all(statistic.bounded for statistic in self.program.statistics)
-        launch = bounded and self._fused(self._shape(None, None), coef.outputs, bounded=True)
-        if not launch:
-            return None
-        out = launch.sums(workers, None, None, coef.single)
-        # The epsilon is two roundoffs, which leaves room for the terms of second order.
-        return out[:, 0], out[:, 1] * float(np.finfo(self.dtype).eps)
+        launch = bounded and self._fused(self._shape(None, columns), coef.outputs, bounded=True)
+        return launch.sums(workers, None, columns, coef.single) if launch else None
 
     def _shape(self, rows: Any, columns: Any) -> tuple[int, int]:
         height = self.left.count if rows is None else len(rows)

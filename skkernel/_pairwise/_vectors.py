@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, as_numbers
+from skkernel._pairwise._rows import converted
 
 
 class SparseRows(NamedTuple):
@@ -41,8 +42,8 @@ class Vectors:
     norms: Array
 
     def astype(self, dtype: Any) -> "Vectors":
-        left = self.left.astype(dtype)
-        right = left if self.right is self.left else self.right.astype(dtype)
+        left = converted(self.left, dtype)
+        right = left if self.right is self.left else converted(self.right, dtype)
         return Vectors(left, right, self.norms.astype(dtype))
 
     @cached_property
@@ -62,12 +63,14 @@ def _addresses(vectors: Any, norms: Array) -> list[int]:
     return [vectors.ctypes.data, 0, 0, norms.ctypes.data]
 
 
+def dense(X: Data) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
 def as_csr(X: Data) -> Data:
     """X as a CSR matrix with sorted, distinct entries."""
     if not sparse.issparse(X):
-        flat = np.flatnonzero(X != 0)  # several times as fast as SciPy's conversion
-        bounds = np.searchsorted(flat, np.arange(len(X) + 1) * X.shape[1])
-        return sparse.csr_array((X.ravel()[flat], flat % X.shape[1], bounds), shape=X.shape)
+        return sparse.csr_array(X)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
@@ -93,9 +96,10 @@ def compact(X: Data, columns: Array | None, degree: int = 2) -> Data:
 
 
 def row_sums(X: Data, values: Array) -> Array:
-    """The sum over each row of a CSR matrix, of one value for each entry."""
-    rows = np.arange(X.shape[0]).repeat(np.diff(X.indptr))
-    return np.bincount(rows, values, X.shape[0]).astype(float, copy=False)
+    """The sum over each row of a CSR matrix or of `SparseRows`, of one value for each entry."""
+    sums, filled = np.zeros(len(X.indptr) - 1), X.indptr[1:] > X.indptr[:-1]
+    sums[filled] = np.add.reduceat(values, X.indptr[:-1][filled])
+    return sums
 
 
 def squared_norms(X: Data) -> Array:
@@ -119,11 +123,10 @@ def centre(X: Data) -> Data:
     return sparse.csr_array((middle[used], columns[used], [0, used.sum()]), (1, X.shape[1]))
 
 
-def shift(X: Data, origin: Data, out: Array | None = None) -> Data:
+def shift(X: Data, origin: Data) -> Data:
     """X less one row. Sparse data stays sparse in the columns where that row is 0."""
     if not sparse.issparse(X):
-        origin = origin.toarray() if sparse.issparse(origin) else origin
-        return np.subtract(X, origin, out, order="C")
+        return np.subtract(X, dense(origin), order="C")
     origin = sparse.csr_array(origin)
     if not origin.nnz:
         return X

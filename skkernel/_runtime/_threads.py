@@ -31,6 +31,11 @@ def _keep_freed_memory() -> None:
 _current: contextvars.ContextVar["Workers | None"] = contextvars.ContextVar("workers", default=None)
 
 
+def current() -> "Workers":
+    """The workers of the call that this code runs under; outside any, the calling thread alone."""
+    return _current.get() or Workers()
+
+
 def checkpoint() -> None:
     """`Workers.check`, for slow code far from the `Workers` that it runs under."""
     if workers := _current.get():
@@ -43,7 +48,7 @@ def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> lis
     if rows * width <= numbers:
         return [function(slice(0, rows))]
     blocks = spans(rows, numbers // width + 1)
-    return (_current.get() or Workers()).map(function, blocks, rows * width * PASS)
+    return current().map(function, blocks, rows * width * PASS)
 
 
 def spans(n: int, step: int) -> list[slice]:

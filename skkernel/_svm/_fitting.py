@@ -127,7 +127,7 @@ def training_gram(training: Training, workers: Workers, C: float) -> Gram:
 def fitted_attributes(training: Training, machines: Machines) -> dict[str, Any]:
     """What a model holds of its machines, by name."""
     data, classes, problems = training.data, training.classes, training.problems
-    kept = machines.beta.nonzero()[0]
+    kept = (machines.beta != 0).nonzero()[0]  # several times as fast as on floats
     samples, counts = problems.samples[kept], np.diff(kept.searchsorted(problems.starts))
     machine = np.arange(len(problems)).repeat(counts)
     bound = machines.bounds[machine] * problems.factor[samples]

@@ -115,7 +115,7 @@ def test_sparse_input(cupy, resident):
 
 
 def test_prediction_of_one_row_and_of_many_batches(cupy, monkeypatch):
-    monkeypatch.setattr("skkernel._gram._expansion.DEVICE_BATCH", 2)
+    monkeypatch.setattr("skkernel._gram._expansion.SHARED", 2)
     monkeypatch.setattr("skkernel._gram._expansion.IN_CACHE", 1000)
     (X, y), (new, _) = clouds(150, 3), clouds(700, seed=1)
     model = DualSVC(kernel=k.Normalized(k.Polynomial(degree=9)) + k.Laplacian()).fit(X, y)

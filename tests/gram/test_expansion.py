@@ -9,9 +9,11 @@ from scipy import sparse
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel import DualOneClassSVM, DualSVC
-from skkernel._gram import Expansion
+from skkernel._gram import Expansion, Rough
 from skkernel._gram._factored import accurate_product
-from skkernel._model._classes import ballot, undecided, winners
+from skkernel._model._classes import ballot, duels, winners
+from skkernel._model._proof import prove_winners
+from skkernel._pairwise._formula import EPS32
 from skkernel._runtime._threads import Workers
 from skkernel.kernels import Chi2, Gaussian, Laplacian, Linear, Normalized, Polynomial, Sigmoid
 from tests.common import clouds
@@ -37,22 +39,31 @@ def test_the_error_bound_holds_and_is_useful(kernel, padding):
     Z[:50] = support[:50] + 1e-4 * (support[:50] > 0)
     coef = sparse.csr_array(random.normal(size=(3, 400)) + np.c_[[0, 0, 5]])
     expansion = Expansion(kernel, support, coef, np.zeros(3))
-    values, errors = expansion._rough(Z, Workers())
-    K = kernel(support, Z)
+    rough = expansion._rough(Z, Workers())[0]
+    values, errors = np.stack([rough.of(output) for output in range(3)], axis=1)[..., : len(Z)]
+    errors[np.isnan(errors)], K = np.inf, kernel(support, Z)
     assert (abs(values - coef @ K) <= errors).all()
     assert np.median(errors / (abs(coef) @ abs(K) + 1e-10)) < 1e-2
 
 
-def test_undecided_covers_every_change_of_winner():
-    random = np.random.default_rng(0)
-    for k in 2, 3, 5:
-        values = random.normal(size=(k * (k - 1) // 2, 4000))
-        errors, table = np.full(values.shape, 0.3), ballot(k)
-        sure = ~undecided(table, values, errors)
-        assert 0.1 < sure.mean() < 0.9
-        for _ in range(30):
-            moved = values + errors * random.choice([-1, 1], values.shape)
-            assert_array_equal(winners(table, moved)[sure], winners(table, values)[sure])
+@pytest.mark.parametrize("k", [2, 3, 5])
+def test_a_proven_winner_wins_whatever_the_errors(k):
+    random, table = np.random.default_rng(0), ballot(k)
+    values = random.normal(size=(k * (k - 1) // 2, 4000))
+
+    def proven(error):
+        sums = np.stack([values - 1, np.full(values.shape, error / EPS32)], axis=1)
+        rough, labels = Rough(sums.reshape(-1, 4000), np.ones(len(sums)), 0.0), np.empty(4000, int)
+        prove_winners.share(Workers(), 4000 // 16, 0, rough, duels(k), labels)
+        return labels
+
+    assert_array_equal(proven(0), winners(table, values))
+    assert_array_equal([proven(np.inf), proven(np.nan)], -1)
+    sure = (labels := proven(0.3)) >= 0
+    assert 0.1 < sure.mean() < 0.9
+    for _ in range(30):
+        moved = values + 0.3 * random.choice([-1, 1], values.shape)
+        assert_array_equal(winners(table, moved)[sure], labels[sure])
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -69,8 +80,8 @@ def test_labels_are_those_of_float64_even_on_the_boundary(classes, monkeypatch):
         stays = (exact(middle) == 0)[:, None]
         inside, outside = np.where(stays, middle, inside), np.where(stays, outside, middle)
     Z = np.vstack([X, X, inside, outside, 1e6 * X[:3], 1e30 * X[:3]])
-    wanted, rows, values = exact(Z), [], Expansion._values
-    monkeypatch.setattr(Expansion, "_values", lambda *a: rows.append(len(a[1])) or values(*a))
+    wanted, rows, values = exact(Z), [], Expansion._exact
+    monkeypatch.setattr(Expansion, "_exact", lambda *a: rows.append(len(a[1])) or values(*a))
     assert_array_equal(model.predict(Z), wanted)
     assert 400 <= sum(rows) < 700
 

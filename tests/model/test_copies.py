@@ -72,6 +72,25 @@ def first_rows(kernel, samples, y=None):
     return TrainingSet.of(samples, np.zeros(n) if y is None else y, np.ones(n), kernel).rows
 
 
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize(("n", "width"), [(300, 3), (100_000, 4), (20_000, 21)])
+def test_all_equal_vectors_are_found(n, width, container):
+    random = np.random.default_rng(0)
+    # Rows come with their negatives, and so do targets. The two zeros are equal.
+    table = random.integers(-4, 5, (n // 6, width + 1)) * 1.0
+    table = table[random.integers(len(table), size=n)] * random.choice([-1, 1], (n, 1))
+    wanted = np.sort(np.unique(table + 0.0, axis=0, return_index=True)[1])
+    assert_array_equal(first_rows("rbf", container(table[:, 1:]), table[:, 0]), wanted)
+
+
+@pytest.mark.parametrize("n", [90, 90_000])
+def test_a_row_without_weight_must_be_finite_too(n):
+    Z, y, weight = np.ones((n, 2)), np.arange(n) % 2, np.arange(n) < n - 1
+    Z[-1, 0] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN"):
+        DualSVC().fit(Z, y, weight)
+
+
 def test_what_a_function_can_tell_apart_stays_apart():
     class Alike:
         __eq__, __hash__ = lambda self, other: True, lambda self: 0
@@ -104,8 +123,9 @@ def test_empty_columns_cost_nothing():
     assert_allclose(variance, 2**-22 * (1 - 2**-22))
 
 
+@pytest.mark.parametrize("n", [90, 90_000])
 @pytest.mark.parametrize("offset", [0, 5, 1e9])
-def test_variance(offset):
-    weight = np.arange(len(Y)) % 3
-    data = TrainingSet.of(X + offset, Y, weight.astype(float), "rbf")
-    assert_allclose(data.variance(), (X + offset - offset).repeat(weight, 0).var(), rtol=1e-12)
+def test_variance(offset, n):
+    (Z, y), weight = clouds(n), np.arange(n) % 3
+    data = TrainingSet.of(Z + offset, y, weight.astype(float), "rbf")
+    assert_allclose(data.variance(), (Z + offset - offset).repeat(weight, 0).var(), rtol=1e-12)

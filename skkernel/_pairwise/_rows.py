@@ -1,0 +1,141 @@
+"""Passes over the rows of a dense matrix, which all threads share if it is large."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skkernel._data import Array, Data, as_numbers, is_matrix, take
+from skkernel._runtime._costs import IN_CACHE, PASS
+from skkernel._runtime._native import Native
+from skkernel._runtime._threads import current, in_blocks
+
+SMALL = IN_CACHE // 2  # a pass over so many numbers is neither worth compiling nor sharing
+
+
+class RowPass:
+    """Calls function(X, *arguments, i) for each i in range(count), with the rules of `Native`.
+
+    A small job compiles nothing: NumPy runs the same function once, with a slice for i. So the
+    function must read as well for all rows as for one. Arguments by keyword are constants.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function, self.native = function, functools.cache(self._native)
+
+    def _native(self, **constants: Any) -> Native:
+        return Native(lambda *arguments: self.function(*arguments[:-1], **constants))
+
+    def __call__(self, count: int, X: Array, *arguments: Any, **constants: Any) -> None:
+        size = count * X.shape[1]
+        if size <= SMALL:
+            self.function(X, *arguments, slice(None), **constants)
+        else:
+            self.native(**constants).share(current(), count, size * PASS, X, *arguments)
+
+
+def total(row: Any) -> Any:
+    """The sum of a row of a `RowPass`. Unlike a matrix product, it rounds all rows alike."""
+    return np.einsum("ij->i", row) if isinstance(row, np.ndarray) else row.sum()
+
+
+def _is_clean(X: Any) -> bool:
+    return is_matrix(X) and X.dtype == np.float64 and X.flags.c_contiguous
+
+
+def as_rows(X: Any) -> Data:
+    """`as_numbers` in C order, but the caller may still have to `check_finite`."""
+    if _is_clean(X):
+        return X
+    if not is_matrix(X) and (sparse.issparse(X := as_numbers(X)) or _is_clean(X)):
+        return X
+    out = np.empty(X.shape)
+    in_blocks(lambda span: np.copyto(out[span], X[span]), *X.shape)
+    return out
+
+
+def check_finite(X: Array, sums: Array) -> None:
+    """Refuse NaN and infinity in X, given a sum over each of its rows that would show them."""
+    if not np.isfinite(sums).all():
+        as_numbers(X)
+
+
+def take_rows(X: Data, rows: Array) -> Data:
+    """`take`, for long arrays of positions."""
+    if not _is_clean(X) or len(rows) * X.shape[1] <= SMALL:
+        return take(X, rows)
+    out = np.empty((len(rows), X.shape[1]))
+    _take(len(rows), X, np.ascontiguousarray(rows), out)
+    return out
+
+
+@RowPass
+def _take(X: Any, rows: Any, out: Any, i: Any) -> None:
+    out[i][:] = X[rows[i]]
+
+
+def converted(X: Any, dtype: Any) -> Any:
+    """X.astype(dtype)."""
+    if not _is_clean(X):
+        return X.astype(dtype)
+    out = np.empty(X.shape, dtype)
+    _convert(len(X), X, out)
+    return out
+
+
+@RowPass
+def _convert(X: Any, out: Any, i: Any) -> None:
+    out[i][:] = X[i].astype(out[i].dtype)
+
+
+def moved(X: Array, origin: Array | None, scale: Array | None, degree: int) -> tuple[Array, Array]:
+    """(X − origin) * scale, which is X itself if both are None; and each row's Σ |x| ** degree."""
+    norms = np.empty(len(X))
+    if origin is None and scale is None:
+        _measure(len(X), out := X, norms, degree=degree)
+    else:
+        out, width = np.empty(X.shape), X.shape[1]
+        origin = np.zeros(width) if origin is None else origin
+        _move(
+            len(X), X, origin, np.ones(width) if scale is None else scale, out, norms, degree=degree
+        )
+    check_finite(X, norms)
+    return out, norms
+
+
+@RowPass
+def _measure(X: Any, norms: Any, i: Any, degree: int) -> None:
+    row = X[i]
+    norms[i] = total(row * row if degree == 2 else abs(row))
+
+
+@RowPass
+def _move(X: Any, origin: Any, scale: Any, out: Any, norms: Any, i: Any, degree: int) -> None:
+    out[i][:] = (X[i] - origin) * scale
+    _measure.function(out, norms, i, degree)
+
+
+def compressed(X: Array, origin: Array) -> tuple[Array, Array, Array]:
+    """The data, indices and indptr of X − origin as a CSR matrix. This is always compiled."""
+    n, indptr = len(X), np.zeros(len(X) + 1, np.int64)
+    _count_entries.share(current(), n, X.size * PASS, X, origin, indptr)
+    size = indptr.cumsum(out=indptr)[-1]
+    entries = np.empty(size), np.empty(size, np.int32), indptr
+    _write_entries.share(current(), n, X.size * PASS, X, origin, *entries)
+    return entries
+
+
+@Native
+def _count_entries(X: Any, origin: Any, indptr: Any, i: Any, thread: Any) -> None:
+    indptr[i + 1] = origin.size - (X[i] == origin).sum()
+
+
+@Native
+def _write_entries(
+    X: Any, origin: Any, data: Any, indices: Any, indptr: Any, i: Any, thread: Any
+) -> None:
+    (columns,) = (~(X[i] == origin)).nonzero()
+    own = slice(indptr[i], indptr[i + 1])
+    data[own], indices[own] = (X[i] - origin)[columns], columns.astype(np.int32)

@@ -1,0 +1,63 @@
+"""Passes over rows give what plain NumPy gives, whether they are compiled or not."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from skkernel._pairwise._rows import as_rows, compressed, converted, moved, take_rows
+from skkernel._pairwise._statistics import FeatureSum
+from skkernel._runtime._threads import Workers
+
+# One shape that NumPy takes; then compiled ones, with rows shorter and longer than a vector.
+SHAPES = [(20, 37), (200_000, 3), (9000, 37)]
+
+
+@pytest.fixture(params=SHAPES, ids=str)
+def X(request):
+    with Workers():
+        yield np.random.default_rng(0).normal(size=request.param)
+
+
+def test_copying(X):
+    rows = np.random.default_rng(0).integers(len(X), size=2 * len(X))[::2]
+    assert_array_equal(take_rows(X, rows), X[rows])
+    assert_array_equal(converted(X, np.float32), X.astype(np.float32), strict=True)
+    for given in np.asfortranarray(X), X[::-2, 1:], X.astype(">f4"), X > 0:
+        assert as_rows(given).flags.c_contiguous
+        assert_array_equal(as_rows(given), given.astype(float), strict=True)
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_moving_and_measuring(X, degree):
+    for origin, scale, wanted in (None, None, X), (X[0], None, X - X[0]), (None, X[1], X * X[1]):
+        rows, norms = moved(X, origin, scale, degree)
+        assert_array_equal(rows, wanted)
+        assert_allclose(norms, (abs(wanted) ** degree).sum(axis=1), rtol=1e-14)
+
+
+def test_compressing(X):
+    X = X.round()
+    wanted = sparse.csr_array(X - X[0])
+    data, indices, indptr = compressed(X, X[0])
+    assert_array_equal(data, wanted.data)
+    assert_array_equal(indices, wanted.indices)
+    assert_array_equal(indptr, wanted.indptr)
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+@pytest.mark.parametrize("density", [0.02, 1])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_embedding_refuses_what_is_not_finite(X, density, offset, value, message):
+    X = offset + X * (np.random.default_rng(1).random(X.shape) < density)
+    statistic = FeatureSum("sqeuclidean")
+    statistic.fit(X)
+    X[-1, -1] = value
+    with pytest.raises(ValueError, match=message):
+        statistic.embed(X)
+
+
+def test_data_near_zero_is_not_copied_and_data_far_from_it_is_centred():
+    X = np.random.default_rng(0).random((5000, 100))
+    assert np.shares_memory(FeatureSum("sqeuclidean").fit(near := X - 0.4).left, near)
+    assert FeatureSum("sqeuclidean").fit(X + 1e6).norms.max() < 100
