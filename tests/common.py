@@ -1,5 +1,7 @@
 """Small data sets, and ways to look at any of the five machines alike."""
 
+import tracemalloc
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -69,6 +71,15 @@ def table(n=40, seed=0):
 def table_kernel():
     numbers = Columns(Gaussian(), ["age"]) * Columns(Hamming(), ["city"])
     return numbers + Columns(Normalized(Spectrum(2)), "note")
+
+
+def with_peak_megabytes(function, *arguments):
+    """The result of a call, and the most memory that Python and NumPy took for it."""
+    tracemalloc.start()
+    try:
+        return function(*arguments), tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def tiles(formula, Y=None, dtype=np.float64):

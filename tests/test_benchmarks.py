@@ -28,6 +28,7 @@ def violation(model, X, y):
 
 @pytest.fixture
 def quick(monkeypatch):
+    """Three calls for each timing, no oneDAL, and no peer in a process of its own."""
     monkeypatch.setattr(measure, "LEAST", 0)
     monkeypatch.setattr(measure, "find_spec", lambda name: None)
     monkeypatch.setattr(measure, "_patience", lambda times: np.inf)
@@ -136,6 +137,18 @@ def test_wrong_labels_are_counted(machine, classes):
     assert check.wrong_labels(model, X) == 3
 
 
+@pytest.mark.parametrize(
+    ("ratios", "error", "met"),
+    [([2, 8], None, True), ([2, 7], None, False), ([1, 99], None, False), ([9, 9], "wrong", False)],
+)
+def test_a_target_needs_the_mean_the_worst_case_and_right_answers(ratios, error, met):
+    times = [
+        {results.OURS: 1, "best": ratio, "other": 100, "stopped": "over 1"} for ratio in ratios
+    ]
+    rows = [results.Row("Fit", "set", seconds, error=error) for seconds in times]
+    assert results.Target("fits", mean=3.9, worst=2).is_met(rows) == met
+
+
 def test_small_classes_have_the_sizes_asked_for():
     sizes = np.bincount(small_classes(300, 5, 30)[1])
     assert (len(sizes), sizes.min(), sizes.max()) == (300, 5, 30)
@@ -172,6 +185,7 @@ class Stopwatch:
 
 
 def amdahl(one, many):
+    """The serial share that gives these times on one thread and on 16."""
     return (many / one - 1 / 16) / (1 - 1 / 16)
 
 

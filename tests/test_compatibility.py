@@ -84,7 +84,7 @@ def machine(kernel):
     return DualSVC(kernel=kernel, tol=1e-8)
 
 
-# Its rows: how to build each tool around a kernel, the method to compare, and what it accepts.
+# The table's rows: how to build a tool around a kernel, the method to compare, and what it accepts.
 TOOLS = {
     "GridSearchCV": (
         lambda K: GridSearchCV(make_pipeline(machine(K)), {"dualsvc__C": [0.01, 10]}, cv=2),
@@ -138,7 +138,7 @@ def test_a_tool_gives_the_right_values_or_refuses(tool, kind, kernel, X):
 
 @cases(["strings", "text columns", "names"])
 @pytest.mark.parametrize("tool", ["KernelRidge", "KernelPCA"])
-def test_a_precomputed_matrix_is_the_way_around(tool, kind, kernel, X):
+def test_a_tool_that_refuses_a_kernel_takes_its_matrix(tool, kind, kernel, X):
     build, method, _ = TOOLS[tool]
     K = np.vstack([kernel(X[:TRAIN]), kernel(X[TRAIN:], X[:TRAIN])])
     wanted = held_out(build("linear"), factor(kernel, X), method)

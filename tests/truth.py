@@ -36,6 +36,7 @@ def certificate(products, beta, bound, targets, epsilon=0.0, intercept=0.0):
 
 
 def matrix_certificate(K, beta, bound, targets, epsilon, intercept):
+    """`certificate` for a β that sums to zero, with the rounding of Kβ as its noise."""
     assert abs(beta.sum()) <= 1e-9 * abs(beta).sum()
     found = certificate(K @ beta, beta, bound, targets, epsilon, intercept)
     found.noise = float(16 * np.finfo(K.dtype).eps * (abs(K) @ abs(beta) + abs(targets)).max())

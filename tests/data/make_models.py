@@ -44,6 +44,8 @@ def models():
     tuned.fit(2 * line, [0, 6, 0, 6])
     counts = DualSVC(kernel=MinMax()).fit([[2, 0], [0, 2]], [0, 1])
     aligned = DualSVC(kernel=WeightedDegree(1), C=9).fit(["aa", "bb"], [0, 1])
+    tube = DualSVR(kernel="linear", epsilon=1, C=9).fit(line, [0, 6])
+    ball = DualOneClassSVM(gamma=0.25).fit(line)
     return {
         "regression search": (tuned, "predict", far, [0, 15]),
         "counts": (counts, decide, [[0, 1], [1, 1]], [0.5, 0]),
@@ -55,19 +57,9 @@ def models():
         "probability": (platt, "predict_proba", [[2]], [[0.25, 0.75]]),
         "search": (search, decide, [[0], [1], [2]], [-1, 0, 1]),
         "nu": (DualNuSVC(kernel="linear").fit(line, [0, 1]), decide, far, [-1, 4]),
-        "tube": (
-            DualSVR(kernel="linear", epsilon=1, C=9).fit(line, [0, 6]),
-            "predict",
-            far,
-            [1, 11],
-        ),
+        "tube": (tube, "predict", far, [1, 11]),
         "nu tube": (DualNuSVR(kernel="linear", C=9).fit(line, [0, 6]), "predict", far, [0, 15]),
-        "ball": (
-            DualOneClassSVM(gamma=0.25).fit(line),
-            "score_samples",
-            [[1]],
-            [np.exp(-0.25).item()],
-        ),
+        "ball": (ball, "score_samples", [[1]], [np.exp(-0.25).item()]),
     }
 
 

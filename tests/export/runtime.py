@@ -33,6 +33,7 @@ def run(exported, X):
 
 
 def assert_agrees(model, X, atol=1e-10, exported=None):
+    """Check the names, order and values of the graph's outputs against the model's methods."""
     outputs = run(exported or to_onnx(model, X), X)
     names = ["prediction"] if is_regressor(model) else ["label", "probabilities", "scores"]
     assert list(outputs) == [name for name in names if hasattr(model, METHODS[name])]

@@ -38,18 +38,19 @@ from tests.common import MACHINES, bell, clouds, problem, words
 from tests.export.runtime import assert_agrees
 
 
-def profile_kernel(function, statistic="sqeuclidean"):
-    return type(
-        "Own", (ProfileKernel,), {"statistic": statistic, "profile": staticmethod(function)}
-    )()
+def profile_kernel(function):
+    class Own(ProfileKernel):
+        statistic = "sqeuclidean"
+        profile = staticmethod(function)
+
+    return Own()
 
 
 def counts(density, n=90, width=60):
     """Rows of very different lengths, one of them empty."""
     random = np.random.default_rng(0)
-    X = random.random((n, width)) * (
-        random.random((n, width)) < density * random.exponential(1, (n, 1))
-    )
+    X = random.random((n, width))
+    X *= random.random((n, width)) < density * random.exponential(1, (n, 1))
     X[0] = 0
     return X, np.arange(n) % 3
 

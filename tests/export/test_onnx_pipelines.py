@@ -39,11 +39,8 @@ from tests.export.runtime import assert_agrees, run
 )
 def test_searches_and_pipelines(model):
     X, y = clouds(60, 3)
-    outputs = run(to_onnx(model.fit(X + 1e6, y), X), X + 1e6)
-    methods = ["predict", "predict_proba", "decision_function"]
-    wanted = [getattr(model, name)(X + 1e6) for name in methods if hasattr(model, name)]
-    for values, truth in zip(outputs.values(), wanted, strict=True):
-        np.testing.assert_allclose(values, truth, atol=1e-9)
+    model.fit(X + 1e6, y)
+    assert_agrees(model, X + 1e6, 1e-9, exported=to_onnx(model, X))
 
 
 @pytest.mark.parametrize("library", [pd, pl])

@@ -1,12 +1,9 @@
 """The radius-margin bound, on cases that have a closed form."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.datasets import make_moons
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -15,9 +12,8 @@ from sklearn.svm import SVC
 from skkernel import DualSVC, DualSVCCV
 from skkernel.inspection import radius_margin_bound
 from skkernel.kernels import Gaussian, Polynomial, Spectrum
-
-XOR = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]), np.array([-1, 1, 1, -1])
-MOONS = make_moons(60, noise=0.3, random_state=0)
+from tests.common import with_peak_megabytes
+from tests.inspection.common import MOONS, XOR
 
 
 def test_xor_bound():
@@ -53,18 +49,18 @@ def test_ball_of_many_samples_needs_no_matrix():
     """Two opposite points, and many that are inside the ball on them in feature space too."""
     X = np.vstack([[[-1, 0], [1, 0]], np.random.default_rng(0).uniform(-0.3, 0.3, (20_000, 2))])
     model = DualSVC(kernel=Gaussian(sigma=2)).fit(X[:2], [0, 1])
-    tracemalloc.start()
-    bound = radius_margin_bound(model, X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    bound, peak = with_peak_megabytes(radius_margin_bound, model, X)
     assert_allclose(bound * model.margin_**2, (1 - np.exp(-0.5)) / 2)
-    assert peak < len(X) ** 2 / 2
+    assert peak < 190  # the matrix would take 3,000
 
 
-def test_bound_of_equal_samples_and_refusals():
+def test_equal_samples_have_no_radius():
+    assert radius_margin_bound(DualSVC().fit(*MOONS), np.ones((5, 2))) == 0
+
+
+def test_other_samples_and_other_models_are_refused():
     X, y = MOONS
     model = DualSVC().fit(X, y)
-    assert radius_margin_bound(model, np.ones((5, 2))) == 0
     with pytest.raises(ValueError, match="expecting 2 features"):
         radius_margin_bound(model, X[:, :1])
     with pytest.raises(ValueError, match="each of the model's classes"):

@@ -84,14 +84,13 @@ def test_every_use_equals_numpy(vector_width, case, dtype, monkeypatch):
     loop = Tiles.of_matrix(K.astype(dtype)) if stored else tiles(formula_of(kernel, X), dtype=dtype)
     monkeypatch.setattr(loop, "tile", None)  # NumPy must not stand in
     atol = 40 * np.finfo(dtype).eps * abs(K).max()
-    rows, coef = (
-        RANDOM.permutation(203)[:101],
-        sparse.random_array((15, 101), density=0.3, random_state=0),
-    )
+    random = np.random.default_rng(1)
+    rows = random.permutation(203)[:101]
+    coef = sparse.random_array((15, 101), density=0.3, random_state=0)
 
     assert_allclose(whole := loop.symmetric(workers, exactly=True), K, rtol=0, atol=atol)
     assert_array_equal(whole, whole.T)
-    for columns in np.arange(203), RANDOM.permutation(203)[:131]:
+    for columns in np.arange(203), random.permutation(203)[:131]:
         out, places = np.full((110, len(columns) + 3), 7, dtype), np.arange(101)[::-1]
         loop.matrix(workers, rows, columns, out[:, :-3], places)
         assert_allclose(out[places, :-3], K[rows][:, columns], rtol=0, atol=atol)
@@ -104,6 +103,8 @@ def test_every_use_equals_numpy(vector_width, case, dtype, monkeypatch):
 
 
 def compiled(function, x):
+    """function(x), by machine code that takes eight numbers at a time."""
+
     def write(code, source, target):
         with code.range(0, len(x) // 8) as i:
             target.array(x.dtype, 8)[i] = function(source.array(x.dtype, 8)[i])
@@ -127,7 +128,7 @@ def test_elementary_functions(vector_width, function, dtype):
 
 
 def test_the_result_does_not_depend_on_the_threads():
-    X = RANDOM.normal(size=(5000, 20))
+    X = np.random.default_rng(0).normal(size=(5000, 20))
     loop, coef = tiles(formula_of(Gaussian(4), X), dtype=np.float32), Coefficients(X[:, 0])
     alone = loop.sums(Workers(), coef)
     with Workers() as workers:

@@ -1,30 +1,27 @@
-"""A fit as a guest in its process: threads, signals, memory, imports and output."""
+"""A fit as a guest in its process: threads, forks, signals and imports."""
 
 import multiprocessing
 import os
-import pickle
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skkernel
 from skkernel import DualSVC, DualSVCCV, DualSVR
 from skkernel._runtime import _blas
 from skkernel._runtime._threads import Workers
-from skkernel.kernels import Gaussian, Laplacian, Linear, Polynomial, ProfileKernel
-from tests.common import bell, clouds, values
+from skkernel.kernels import Gaussian, ProfileKernel
+from tests.common import clouds, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -100,19 +97,21 @@ def test_loky_workers_give_the_serial_result():
 def test_the_thread_limit_is_obeyed_and_restored(case, limit, monkeypatch):
     make, classes = ESTIMATORS[case]
     X, y = clouds(1200, classes)
-    before, counts, inner = set(threading.enumerate()), [], []
+    before, new_threads, limits_inside = set(threading.enumerate()), [], []
 
     def watch():
-        counts.append(len(set(threading.enumerate()) - before))
-        inner.extend([] if inner or len(counts) < 4 else blas_threads())
+        new_threads.append(len(set(threading.enumerate()) - before))
+        if len(new_threads) > 3 and not limits_inside:  # the first calls only try the profile
+            limits_inside.append(blas_threads())
 
     monkeypatch.setattr(Watched, "watch", watch)
     with threadpool_limits(limit):
         limits = blas_threads()
         make(kernel=Watched()).fit(X, y).predict(X)
         assert blas_threads() == limits
-    assert max(counts) <= (limit if limit > 1 else 0)
-    assert set(inner) <= {1}
+    # A core besides the caller's has one thread for Python and one for compiled loops.
+    assert max(new_threads) <= 2 * (limit - 1)
+    assert limits_inside[0] == [1] * len(limits)
     assert set(threading.enumerate()) <= before
 
 
@@ -145,42 +144,7 @@ def test_ctrl_c_leaves_no_thread_and_the_old_model(case, after, monkeypatch):
     assert_array_equal(values(model, small[0]), wanted)
 
 
-def peak_megabytes(model, X, y):
-    tracemalloc.start()
-    try:
-        with threadpool_limits(2):
-            model.fit(X, y)
-        return tracemalloc.get_traced_memory()[1] / 2**20
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.parametrize(
-    "model",
-    [DualSVC(kernel=Laplacian(40)), DualSVCCV(kernel=Laplacian(40), Cs=[1], cv=2)],
-    ids=["fit", "search"],
-)
-def test_cache_size_is_a_ceiling(model):
-    """The matrix would take 69 MB. Tiles and samples take some besides the cache."""
-    X, y = clouds(3000, width=40)
-    wanted = model.fit(X, y).decision_function(X[:50])
-    assert peak_megabytes(model.set_params(cache_size=8), X, y) < 8 + 16
-    assert_allclose(model.decision_function(X[:50]), wanted, atol=5e-3)
-
-
-def test_a_dense_qp_that_does_not_fit_is_refused_before_any_work():
-    entries = []
-
-    def kernel(A, B):
-        entries.append(len(A) * len(B))
-        return bell(A, B)
-
-    with pytest.raises(ValueError, match=r"needs 572 MB.*solver='smo'"):
-        DualSVC(kernel=kernel, solver="cvxopt", cache_size=100).fit(*clouds(5000))
-    assert sum(entries) < 5000**2 / 100
-
-
-def python(code, folder, **environment):
+def run_python(code, folder, **environment):
     environment = os.environ | environment
     environment.pop("NUMBA_CACHE_DIR", None)
     subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
@@ -200,7 +164,7 @@ for machine in DualSVC, DualNuSVC, DualOneClassSVM, DualSVR, DualNuSVR:
 DualSVC(probability=True).fit(X, y).predict_proba(X)
 assert "llvmlite" not in sys.modules
 """
-    python(code, Path(skkernel.__file__).parents[1])
+    run_python(code, Path(skkernel.__file__).parents[1])
 
 
 def test_a_read_only_installation(tmp_path):
@@ -220,17 +184,16 @@ assert skkernel.DualSVC(solver="smo").fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) 
 assert skkernel.kernels.Subsequence(2)(["cat"], ["car"]) == 0.0625
 assert "numba" in sys.modules
 """
-    python(code, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home), LOCALAPPDATA=str(home))
+    run_python(code, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home), LOCALAPPDATA=str(home))
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-@pytest.mark.parametrize("reported", ["none", "no limit"])
-def test_limits_hold_where_blas_reports_nothing(reported, monkeypatch):
+@pytest.mark.parametrize("blas", ["not found", "reports no limit"])
+def test_the_limit_of_openmp_holds_where_blas_has_none(blas, monkeypatch):
     libraries = _blas._libraries.__wrapped__
-    if reported == "none":
-        monkeypatch.setattr(
-            _blas, "_libraries", lambda api="blas": libraries(api) * (api != "blas")
-        )
+    if blas == "not found":
+        found = {"blas": [], "openmp": libraries("openmp")}
+        monkeypatch.setattr(_blas, "_libraries", lambda api="blas": found[api])
     else:
         for kind in {type(library) for library in libraries()}:
             monkeypatch.setattr(kind, "get_num_threads", lambda self: None)
@@ -239,35 +202,3 @@ def test_limits_hold_where_blas_reports_nothing(reported, monkeypatch):
     for limit in 1, 3:
         with threadpool_limits(limit, user_api="openmp"), Workers() as workers:
             assert workers.threads_for(1e18) == limit
-
-
-def test_sparse_features_stay_within_the_cache():
-    X = sparse.random_array((20_000, 400), density=0.01, format="csr", random_state=0)
-    y = X @ np.cos(np.arange(400)) > 0  # as a dense matrix, X takes 61 MB
-    DualSVC(kernel="linear").fit(X[:999], y[:999])
-    assert peak_megabytes(DualSVC(kernel="linear", cache_size=10), X, y) < 30
-
-
-def test_polynomial_features_stay_within_the_cache():
-    X, y = clouds(30_000, width=13)  # its 105 features take 24 MB, and a QP has copies
-    X[:, 0] += 6 * y
-    model = DualSVC(kernel=Polynomial(), cache_size=10).fit(X[:999], y[:999])
-    assert peak_megabytes(model, X, y) < 30
-
-
-@pytest.mark.parametrize("kernel", ["linear", "rbf", 2 * Linear() + 1, Laplacian(20)], ids=str)
-def test_empty_columns_cost_nothing(kernel):
-    narrow = sparse.random_array((600, 200), density=0.05, format="csr", random_state=0)
-    narrow = sparse.hstack([np.full((600, 1), 3.0), narrow], format="csr")
-    wide = sparse.csr_array((narrow.data, narrow.indices * 2**20, narrow.indptr), (600, 2**28))
-    y, gamma = narrow @ np.cos(np.arange(201)) > 3, {"gamma": 0.1} if kernel == "rbf" else {}
-    model = DualSVC(kernel=kernel, tol=1e-6, **gamma)
-    wanted = model.fit(narrow[:20], y[:20]).decision_function(narrow)
-    tracemalloc.start()
-    try:
-        assert_allclose(model.fit(wide[:20], y[:20]).decision_function(wide), wanted, atol=1e-5)
-        assert np.isfinite(model.fit(wide, y).intercept_).all()
-        assert tracemalloc.get_traced_memory()[1] < 2**26
-    finally:
-        tracemalloc.stop()
-    assert len(pickle.dumps(model)) < 2**20

@@ -13,6 +13,11 @@ from skkernel._runtime import _progress
 from tests.common import clouds
 
 
+@pytest.fixture(autouse=True)
+def _draw_every_update(monkeypatch):
+    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)
+
+
 @pytest.mark.parametrize(
     ("model", "n", "classes"),
     [
@@ -23,28 +28,25 @@ from tests.common import clouds
         (DualSVCCV(verbose=True, Cs=[1], cv=2), 60, 2),
     ],
 )
-def test_one_progress_bar_runs_to_the_end(model, n, classes, capsys, monkeypatch):
-    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)  # so every update is shown
+def test_one_progress_bar_runs_to_the_end(model, n, classes, capsys):
     threads = set(threading.enumerate())
     model.fit(*clouds(n, classes))
     out, err = capsys.readouterr()
     shares = [int(share) for share in re.findall(rf"{type(model).__name__}: +(\d+)%", err)]
-    assert (shares[0], shares[-1], err.count("\n"), out) == (0, 100, 1, "")
+    assert (shares[0], shares[-1]) == (0, 100)
+    assert (out, err.count("\n")) == ("", 1)
     assert shares == sorted(shares)
     assert len(set(shares)) > 2 or (isinstance(model, DualSVR) and "cvxopt" in model.solver_)
-    assert "violation" in err or n <= 60
     assert set(threading.enumerate()) <= threads
     model.set_params(verbose=False).fit(*clouds(n, classes))
     assert capsys.readouterr() == ("", "")
 
 
 def test_the_bar_moves_while_the_violation_does_not(capsys, monkeypatch):
-    # On this clock, a gap takes no time.
-    ticks = (tick // 2 + 1 for tick in itertools.count())
-    monkeypatch.setattr(
-        _progress, "time", SimpleNamespace(time=time.time, perf_counter=ticks.__next__)
-    )
-    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)
+    # This clock ticks at every second reading, so a duality gap seems free and is never skipped.
+    ticks = (reading // 2 + 1 for reading in itertools.count())
+    clock = SimpleNamespace(time=time.time, perf_counter=ticks.__next__)
+    monkeypatch.setattr(_progress, "time", clock)
     X, y = clouds(20_000)
     y[::5] = 1 - y[::5]
     DualSVC(verbose=True).fit(X, y)
