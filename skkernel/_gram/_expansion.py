@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,8 @@ from skkernel.kernels._scope import formula_of
 PANEL = 128  # a batch of samples is a multiple of this, the widest panel of the fused loop
 DECIDED = 0.7  # float32 is used for signs as long as it decides this share of the samples
 FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
-SHARED = 8  # so many threads' batches make one whose every step the threads, or a GPU, share
+SHARED = 8  # a batch whose steps all threads share is this many times one thread's own
+MANY_OUTPUTS = 500  # with more, even a shared batch is too short to share
 
 
 class Rough(NamedTuple):
@@ -120,30 +120,32 @@ class Expansion:
         """
         n, workers = X.shape[0], Workers(bool(self.formula and self.formula.opaque), device)
         with np.errstate(under="ignore"):
-            if n * self.cost < HAND_OFF and n <= self._batch and not workers.device:
+            if n * self.cost < HAND_OFF and n * self.width <= IN_CACHE and not workers.device:
                 return finish(self._checked(self._sums(X, workers)))
+
+            def exact(rows: range | Array) -> Array:
+                sums = self._sums(_part(X, rows), workers)
+                parts = in_blocks(lambda j: finish(self._checked(sums[:, j])), *sums.shape[::-1])
+                return np.concatenate(parts)
+
             with workers:
                 if not (prove and n > 4 * PANEL and not workers.device and self._suits_float32):
-                    return self._exact(X, finish, workers)
+                    return self._in_batches(exact, range(n), workers)
                 labels = self._proven(X, prove, workers)
-                # A batch at a time, lest most of X be copied.
-                for span in spans(len(again := (labels < 0).nonzero()[0]), self._batch):
-                    labels[again[span]] = self._exact(take_rows(X, again[span]), finish, workers)
+                if len(again := (labels < 0).nonzero()[0]):
+                    labels[again] = self._in_batches(exact, again, workers)
                 return labels
 
-    @cached_property
-    def _batch(self) -> int:
-        return PANEL * max(1, (SHARED if self.formula else 1) * IN_CACHE // self.width // PANEL)
+    def _in_batches(self, function: Callable[[Any], Array], rows: Any, workers: Workers) -> Array:
+        """function(part) for parts of a range or an array of rows, end to end.
 
-    def _exact(self, X: Data, finish: Finish, workers: Workers) -> Array:
-        def compute(span: slice) -> Array:
-            sums = self._sums(_part(X, span), workers)
-            blocks = in_blocks(lambda part: finish(self._checked(sums[:, part])), *sums.shape[::-1])
-            return np.concatenate(blocks)
-
-        n = X.shape[0]
-        cost = 0 if self.formula else n * self.cost  # tiles are shared within a batch
-        return np.concatenate(workers.map(compute, spans(n, self._batch), cost))
+        Tiles are shared by threads or go to a GPU, so long batches of them come one at a time,
+        with little Python between. Otherwise each thread takes short batches of its own.
+        """
+        shared = self.formula and (workers.device or len(self.offsets) <= MANY_OUTPUTS)
+        size = PANEL * max(1, (SHARED if shared else 1) * IN_CACHE // self.width // PANEL)
+        parts = [rows[span] for span in spans(len(rows), size)]
+        return np.concatenate(workers.map(function, parts, 0 if shared else len(rows) * self.cost))
 
     @np.errstate(all="ignore")
     def _sums(self, X: Data, workers: Workers) -> Array:
@@ -164,16 +166,19 @@ class Expansion:
         return formula.samples.count * (formula.cost - self.coef.cost) > PASS * len(self.offsets)
 
     def _proven(self, X: Data, prove: Prove, workers: Workers) -> Array:
-        """The labels that float32 proves, and −1 for others. A short batch first tries it out."""
-        n, labels = X.shape[0], np.full(X.shape[0], -1)
-        trial = min(self._batch, PANEL * (n // 8 // PANEL + 1))
-        for first, end in pairwise([0, *range(trial, n, self._batch), n]):
-            if not (found := self._rough(take(X, slice(first, end)), workers)):
-                break
+        """The labels that float32 proves, and −1 for the others. The first few are a trial."""
+
+        def attempt(rows: range) -> Array:
+            if not (found := self._rough(_part(X, rows), workers)):
+                return np.full(len(rows), -1)
             rough, far = found
-            labels[first:end] = np.where(far, -1, prove(rough)[: len(far)])
-            if np.count_nonzero(labels[:end] >= 0) < DECIDED * end:
-                break
+            return np.where(far, -1, prove(rough)[: len(rows)])
+
+        labels = np.full(n := X.shape[0], -1)
+        trial = PANEL * min(n // 8 // PANEL + 1, 16)
+        labels[:trial] = self._in_batches(attempt, range(trial), workers)
+        if np.count_nonzero(labels[:trial] >= 0) >= DECIDED * trial:
+            labels[trial:] = self._in_batches(attempt, range(trial, n), workers)
         return labels
 
     @np.errstate(all="ignore")
@@ -181,7 +186,7 @@ class Expansion:
         """Values from float32, and the samples that their bound does not cover; if there is one."""
         formula, samples, n = self.formula, self.formula.embed(X), X.shape[0]
         tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
-        sums = tiles.bounded_sums(workers, self.coef, np.arange(n + -n % PANEL).clip(max=n - 1))
+        sums = tiles.bounded_sums(workers, self.coef, np.minimum(np.arange(n + -n % PANEL), n - 1))
         if sums is None:
             return None
         far = np.zeros(n, bool)  # the bound is of first order, and leaves out overflow
@@ -191,5 +196,7 @@ class Expansion:
         return Rough(sums.reshape(-1, sums.shape[2]), self.offsets.ravel(), underflow), far
 
 
-def _part(X: Data, span: slice) -> Data:
-    return X if span.stop - span.start == X.shape[0] else take(X, span)
+def _part(X: Data, rows: range | Array) -> Data:
+    if len(rows) == X.shape[0]:
+        return X
+    return take(X, slice(rows.start, rows.stop)) if isinstance(rows, range) else take_rows(X, rows)

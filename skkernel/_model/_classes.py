@@ -27,8 +27,9 @@ def encode(y: Array, weight: Array, class_weight: Any) -> tuple[Classes, Array, 
     """The classes, each sample's position among them, and its weight: 0 if its class has none."""
     if y.dtype.kind not in "biu":
         check_classification_targets(y)
-    labels, codes = np.unique(y, return_inverse=True)
-    totals = np.bincount(codes, weight)
+    ordered = np.sort(y)  # np.unique takes longer, on few labels and on millions
+    labels = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    totals = np.bincount(codes := labels.searchsorted(y), weight)
     if (count := np.count_nonzero(totals)) > MAX_CLASSES:
         raise ValueError(
             f"y has {count:,} classes, and the limit is {MAX_CLASSES:,}, since each pair of them"
@@ -66,7 +67,7 @@ def _factors(given: Any, classes: Array) -> Array:
 
 def pairs(k: int) -> Array:
     """Two rows: the class that each machine's positive values stand for, and the other one."""
-    return np.array([[1], [0]] if k == 2 else np.less.outer(range(k), range(k)).nonzero())
+    return np.array([[1], [0]] if k == 2 else (np.arange(k)[:, None] < np.arange(k)).nonzero())
 
 
 def pair_numbers(k: int) -> Array:
@@ -88,9 +89,10 @@ def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
     counts, runs = np.bincount(y), pairs(k).T.ravel()  # a run is one class in one pair
     lengths = counts[runs]
     ends = lengths.cumsum()
-    places = np.arange(ends[-1]) + (counts.cumsum()[runs] - ends).repeat(lengths)
-    signs = (1.0 - 2 * (np.arange(len(runs)) & 1)).repeat(lengths)
-    return _by_class(y)[places], np.append(0, ends[1::2]), signs
+    places = (counts.cumsum()[runs] - ends).repeat(lengths)
+    places += np.arange(len(places))
+    signs = np.array([1.0, -1.0])[np.arange(len(runs)) & 1].repeat(lengths)
+    return _by_class(y).take(places), np.concatenate([[0], ends[1::2]]), signs
 
 
 def ballot(k: int) -> Data:
@@ -140,7 +142,7 @@ def to_layout(machine: Array, rows: Array, values: Array, y: Array, k: int) -> t
     support = support[_by_class(label[support])]
     column = np.empty(len(label), int)
     column[support] = np.arange(len(support))
-    other = pairs(k).sum(axis=0)[machine] - y
+    other = np.add(*pairs(k))[machine] - y
     table = np.zeros((k - 1, len(support)))
     table[other - (other > y), column[rows]] = values
     return support, np.bincount(label[support], minlength=k), table

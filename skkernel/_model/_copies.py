@@ -90,8 +90,11 @@ def _key(value: Any, depth: int = 4) -> Any:
 @np.errstate(over="ignore", invalid="ignore")
 def _first_vectors(X: Data, y: Array, used: Array) -> Array:
     """Rows that are exactly equal."""
+    ordered = np.sort(keys := _projection(X))
+    if not np.count_nonzero(ordered[1:] == ordered[:-1]):
+        return used
     # Adding 0.0 makes the two zeros one. Reversing y's bytes keeps its sign off the projection's.
-    hashes = ((_projection(X) + 0.0).view(np.int64) ^ (y + 0.0).view(np.int64).byteswap()) * MIXER
+    hashes = ((keys + 0.0).view(np.int64) ^ (y + 0.0).view(np.int64).byteswap()) * MIXER
     # The row's number replaces the low bits, since a sort is several times as fast as an argsort.
     bits = len(y).bit_length()
     ordered = np.sort(hashes[used] >> bits << bits | used)

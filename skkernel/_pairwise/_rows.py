@@ -64,8 +64,10 @@ def check_finite(X: Array, sums: Array) -> None:
 
 def take_rows(X: Data, rows: Array) -> Data:
     """`take`, for long arrays of positions."""
-    if not _is_clean(X) or len(rows) * X.shape[1] <= SMALL:
+    if not _is_clean(X):
         return take(X, rows)
+    if len(rows) * X.shape[1] <= SMALL:
+        return X.take(rows, axis=0)
     out = np.empty((len(rows), X.shape[1]))
     _take(len(rows), X, np.ascontiguousarray(rows), out)
     return out

@@ -128,12 +128,12 @@ def fitted_attributes(training: Training, machines: Machines) -> dict[str, Any]:
     """What a model holds of its machines, by name."""
     data, classes, problems = training.data, training.classes, training.problems
     kept = (machines.beta != 0).nonzero()[0]  # several times as fast as on floats
-    samples, counts = problems.samples[kept], np.diff(kept.searchsorted(problems.starts))
-    machine = np.arange(len(problems)).repeat(counts)
+    samples, ends = problems.samples[kept], kept.searchsorted(problems.starts)
+    machine = np.arange(len(problems)).repeat(ends[1:] - ends[:-1])
     bound = machines.bounds[machine] * problems.factor[samples]
     entry, rows, values = data.share_out(samples, machines.beta[kept], bound)
     if classes is None:
-        order = np.argsort(rows)
+        order = rows.argsort()
         support, counts, coef = rows[order], np.array([len(rows)]), values[order][None]
         attributes: dict[str, Any] = {"n_iter_": int(machines.iterations[0])}
     else:

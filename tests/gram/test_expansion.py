@@ -80,8 +80,8 @@ def test_labels_are_those_of_float64_even_on_the_boundary(classes, monkeypatch):
         stays = (exact(middle) == 0)[:, None]
         inside, outside = np.where(stays, middle, inside), np.where(stays, outside, middle)
     Z = np.vstack([X, X, inside, outside, 1e6 * X[:3], 1e30 * X[:3]])
-    wanted, rows, values = exact(Z), [], Expansion._exact
-    monkeypatch.setattr(Expansion, "_exact", lambda *a: rows.append(len(a[1])) or values(*a))
+    wanted, rows, values = exact(Z), [], Expansion._sums
+    monkeypatch.setattr(Expansion, "_sums", lambda *a: rows.append(len(a[1])) or values(*a))
     assert_array_equal(model.predict(Z), wanted)
     assert 400 <= sum(rows) < 700
 
