@@ -17,14 +17,14 @@ from skkernel._pairwise._rows import take_rows
 from skkernel._pairwise._tiles import Coefficients, Tiles
 from skkernel._pairwise._vectors import compact, used_columns
 from skkernel._runtime._costs import HAND_OFF, IN_CACHE, PASS
-from skkernel._runtime._threads import Workers, in_blocks, spans
+from skkernel._runtime._threads import Workers, spans
 from skkernel.kernels._scope import formula_of
 
 PANEL = 128  # a batch of samples is a multiple of this, the widest panel of the fused loop
-DECIDED = 0.7  # float32 is used for signs as long as it decides this share of the samples
+DECIDED = 0.7  # float32 is used for signs if it decides this share of the first few samples
 FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
-SHARED = 8  # a batch whose steps all threads share is this many times one thread's own
-MANY_OUTPUTS = 500  # with more, even a shared batch is too short to share
+SHARED = 8  # so many batches go through tiles at once; more take less Python, but more memory
+FINISH = 5 * PASS  # about the cost of turning one sum into a result
 
 
 class Rough(NamedTuple):
@@ -77,6 +77,7 @@ class Expansion:
         else:
             largest = abs(coef.data).max(initial=1)
             self._expand(kernel, formula_of(kernel, support, largest=largest), coef)
+        self.batch = PANEL * max(1, IN_CACHE // self.width // PANEL)
 
     def _collapse(self, kernel: Any, W: Data, origin: Data) -> None:
         """With explicit features, each output is one linear function of them."""
@@ -120,38 +121,44 @@ class Expansion:
         """
         n, workers = X.shape[0], Workers(bool(self.formula and self.formula.opaque), device)
         with np.errstate(under="ignore"):
-            if n * self.cost < HAND_OFF and n * self.width <= IN_CACHE and not workers.device:
-                return finish(self._checked(self._sums(X, workers)))
-
-            def exact(rows: range | Array) -> Array:
-                sums = self._sums(_part(X, rows), workers)
-                parts = in_blocks(lambda j: finish(self._checked(sums[:, j])), *sums.shape[::-1])
-                return np.concatenate(parts)
-
+            if n * self.cost < HAND_OFF and n <= self.batch and not workers.device:
+                return finish(self._values(self._sums(X, workers)))
             with workers:
                 if not (prove and n > 4 * PANEL and not workers.device and self._suits_float32):
-                    return self._in_batches(exact, range(n), workers)
+                    return self._exact(X, range(n), finish, workers)
                 labels = self._proven(X, prove, workers)
                 if len(again := (labels < 0).nonzero()[0]):
-                    labels[again] = self._in_batches(exact, again, workers)
+                    labels[again] = self._exact(X, again, finish, workers)
                 return labels
 
-    def _in_batches(self, function: Callable[[Any], Array], rows: Any, workers: Workers) -> Array:
-        """function(part) for parts of a range or an array of rows, end to end.
+    def _in_batches(
+        self, function: Callable[[Data], Array], X: Data, rows: range | Array, workers: Workers
+    ) -> Array:
+        """function(part) for parts of these rows of X, end to end.
 
-        Tiles are shared by threads or go to a GPU, so long batches of them come one at a time,
-        with little Python between. Otherwise each thread takes short batches of its own.
+        All threads share each step of a long part, or a GPU takes it, with little Python between.
+        Without tiles, or if even one panel overflows the cache, each thread takes its own batches.
         """
-        shared = self.formula and (workers.device or len(self.offsets) <= MANY_OUTPUTS)
-        size = PANEL * max(1, (SHARED if shared else 1) * IN_CACHE // self.width // PANEL)
-        parts = [rows[span] for span in spans(len(rows), size)]
-        return np.concatenate(workers.map(function, parts, 0 if shared else len(rows) * self.cost))
+        shared = self.formula and (workers.device or PANEL * self.width <= IN_CACHE)
+        parts = spans(len(rows), SHARED * self.batch if shared else self.batch)
+        cost = 0 if shared else len(rows) * self.cost
+        return np.concatenate(workers.map(lambda i: function(_part(X, rows[i])), parts, cost))
+
+    def _exact(self, X: Data, rows: range | Array, finish: Finish, workers: Workers) -> Array:
+        def compute(part: Data) -> Array:
+            sums, batches = self._sums(part, workers), spans(part.shape[0], self.batch)
+            cost = FINISH * sums.size
+            return np.concatenate(
+                workers.map(lambda j: finish(self._values(sums[:, j])), batches, cost)
+            )
+
+        return self._in_batches(compute, X, rows, workers)
 
     @np.errstate(all="ignore")
     def _sums(self, X: Data, workers: Workers) -> Array:
         return self.sums(X, workers)
 
-    def _checked(self, sums: Array) -> Array:
+    def _values(self, sums: Array) -> Array:
         values = sums + self.offsets
         if not np.isfinite(values).all():
             raise ValueError("The kernel is not finite for some rows of X: they are too large.")
@@ -168,22 +175,22 @@ class Expansion:
     def _proven(self, X: Data, prove: Prove, workers: Workers) -> Array:
         """The labels that float32 proves, and −1 for the others. The first few are a trial."""
 
-        def attempt(rows: range) -> Array:
-            if not (found := self._rough(_part(X, rows), workers)):
-                return np.full(len(rows), -1)
+        def attempt(part: Data) -> Array:
+            if not (found := self._rough(part, workers)):
+                return np.full(part.shape[0], -1)
             rough, far = found
-            return np.where(far, -1, prove(rough)[: len(rows)])
+            return np.where(far, -1, prove(rough)[: len(far)])
 
         labels = np.full(n := X.shape[0], -1)
-        trial = PANEL * min(n // 8 // PANEL + 1, 16)
-        labels[:trial] = self._in_batches(attempt, range(trial), workers)
+        trial = PANEL * min(n // 8 // PANEL + 1, SHARED)
+        labels[:trial] = self._in_batches(attempt, X, range(trial), workers)
         if np.count_nonzero(labels[:trial] >= 0) >= DECIDED * trial:
-            labels[trial:] = self._in_batches(attempt, range(trial, n), workers)
+            labels[trial:] = self._in_batches(attempt, X, range(trial, n), workers)
         return labels
 
     @np.errstate(all="ignore")
     def _rough(self, X: Data, workers: Workers) -> tuple[Rough, Array] | None:
-        """Values from float32, and the samples that their bound does not cover; if there is one."""
+        """Values from float32, and which samples their bound does not cover. None without one."""
         formula, samples, n = self.formula, self.formula.embed(X), X.shape[0]
         tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
         sums = tiles.bounded_sums(workers, self.coef, np.minimum(np.arange(n + -n % PANEL), n - 1))

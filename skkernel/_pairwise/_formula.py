@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from skkernel._data import Array, Data, as_numbers
+from skkernel._data import Array, Data
 from skkernel._pairwise._derivative import Dual, plain
 from skkernel._pairwise._expression import CONSTANT, STATISTIC, Expression, evaluate
+from skkernel._pairwise._rows import as_rows
 from skkernel._pairwise._statistics import Embedded, Statistic
 from skkernel._runtime._costs import ELEMENTARY_FUNCTION
 from skkernel._runtime._elementary import ELEMENTARY
@@ -137,7 +138,7 @@ class Formula:
         def norms(i: int) -> Array:
             values = self.statistics[i].diagonal(parts[i])[rows]
             if getattr(self.statistics[i], "kind", None) == "dot":
-                lost = as_numbers(selected[i], later=True)[rows][values < TINY]
+                lost = as_rows(selected[i])[rows][values < TINY]
                 if (lost != 0).sum():
                     raise FloatingPointError
             return values

@@ -47,9 +47,8 @@ def _is_clean(X: Any) -> bool:
 
 def as_rows(X: Any) -> Data:
     """`as_numbers` in C order, but the caller may still have to `check_finite`."""
-    if _is_clean(X):
-        return X
-    if not is_matrix(X) and (sparse.issparse(X := as_numbers(X)) or _is_clean(X)):
+    X = X if is_matrix(X) else as_numbers(X)
+    if _is_clean(X) or sparse.issparse(X):
         return X
     out = np.empty(X.shape)
     in_blocks(lambda span: np.copyto(out[span], X[span]), *X.shape)
@@ -92,17 +91,14 @@ def _convert(X: Any, out: Any, i: Any) -> None:
     out[i][:] = X[i].astype(out[i].dtype)
 
 
-def moved(X: Array, origin: Array | None, scale: Array | None, degree: int) -> tuple[Array, Array]:
+def moved(X: Array, origin: Any, scale: Any, degree: int) -> tuple[Array, Array]:
     """(X − origin) * scale, which is X itself if both are None; and each row's Σ |x| ** degree."""
     norms = np.empty(len(X))
     if origin is None and scale is None:
         _measure(len(X), out := X, norms, degree=degree)
     else:
-        out, width = np.empty(X.shape), X.shape[1]
-        origin = np.zeros(width) if origin is None else origin
-        _move(
-            len(X), X, origin, np.ones(width) if scale is None else scale, out, norms, degree=degree
-        )
+        origin, scale = 0.0 if origin is None else origin, 1.0 if scale is None else scale
+        _move(len(X), X, origin, scale, out := np.empty(X.shape), norms, degree=degree)
     check_finite(X, norms)
     return out, norms
 
