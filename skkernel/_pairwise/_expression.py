@@ -39,7 +39,21 @@ class Node:
     order: int = field(default_factory=_order.__next__)
 
 
-class Symbol(Operand):
+def _operators(ufunc: Any) -> tuple[Any, Any]:
+    return lambda a, b: a.apply(ufunc, a, b), lambda b, a: b.apply(ufunc, a, b)
+
+
+class Traced(Operand):
+    """Its arithmetic goes straight to `apply`, since NumPy's dispatch takes longer than a step."""
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __pow__, __rpow__ = _operators(np.power)
+
+
+class Symbol(Traced):
     """Stands for an array of kernel values, and records what is done to it."""
 
     def __init__(self, operation: Any, *arguments: Any, value: Any = None) -> None:

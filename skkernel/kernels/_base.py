@@ -1,8 +1,6 @@
 """What all of our kernels share: scikit-learn's kernel API, derived from one term."""
 
-import functools
 from abc import abstractmethod
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +10,6 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import check
 from skkernel._data import Array, Data, as_numbers, as_samples, take
-from skkernel._pairwise._expression import PARAMETER, STATISTIC, Expression, Symbol
 from skkernel._pairwise._formula import Formula
 from skkernel._pairwise._gradient import gradient
 from skkernel._pairwise._statistics import FeatureSum
@@ -21,7 +18,8 @@ from skkernel._runtime._costs import IN_CACHE, PASS
 from skkernel._runtime._threads import spans
 from skkernel.kernels._operators import Operators
 from skkernel.kernels._parameters import Parameterized
-from skkernel.kernels._scope import Scope, dual_formula_of, formula_of, is_ours
+from skkernel.kernels._recording import with_gradient
+from skkernel.kernels._scope import Scope, dual_formula_of, formula_of
 from skkernel.kernels._tree import check_power, check_weight, validate
 
 STATISTICS = ("dot", "sqeuclidean", "cityblock", "chi2", "intersection")
@@ -80,12 +78,15 @@ class BaseKernel(Operators, Parameterized):
         validate(self)
         return _finite(formula_of(self, self._samples(X), largest=0, by_term=True).diagonal)
 
+    def _matrix(self, X: Data) -> Array:
+        return _gram_matrix(formula_of(self, X, by_term=True))
+
     def _samples(self, X: Data) -> Data:
         if not self.requires_vector_input:
             return as_samples(X)
-        if sparse.issparse(X):
-            return as_numbers(X.reshape(1, -1) if X.ndim == 1 else X)
-        return as_numbers(np.atleast_2d(X) if np.ndim(X) == 1 else X)
+        if (X.ndim if hasattr(X, "ndim") else np.ndim(X)) == 1:  # one sample
+            X = X.reshape(1, -1) if sparse.issparse(X) else np.atleast_2d(X)
+        return as_numbers(X)
 
     def _operand(self, other: Any) -> sk.Kernel:
         (validate if isinstance(other, sk.Kernel) else check_weight)(other)
@@ -177,47 +178,14 @@ class ProfileKernel(BaseKernel):
         return scope.profile(self._statistic(), self)
 
     def _with_gradient(self, X: Data) -> tuple[Array, Array]:
-        # A user's profile may read anything, such as a global, so it is traced for each call.
-        built_in = is_ours(type(self)) and is_ours(self.profile)
-        if not (built_in and isinstance(X, np.ndarray) and (values := self._tunable())):
+        out = with_gradient(self, X) if isinstance(X, np.ndarray) and not self.uses_norms else None
+        if out is None or not np.isfinite(out[0]).all():
             return super()._with_gradient(X)
-        others = {
-            name: value
-            for name, value in self.get_params(deep=False).items()
-            if name not in values and not name.endswith("_bounds")
-        }
-        free = [  # `_free`, but quicker: our vectors of parameters are positive throughout
-            number
-            for number, name in enumerate(values)
-            if values[name].item(0) > 0 and not isinstance(getattr(self, name + "_bounds"), str)
-        ]
-        scales = max([value.size for value in values.values()])
-        self._statistic().check(X, scales)
-        loop = _gradient_loop(
-            type(self).profile, self.statistic, tuple(values), tuple(free), scales > 1, **others
-        )
-        out = loop(X, values.values())
-        return _finite(out[0]), out[1:].transpose(1, 2, 0)
+        return out[0], out[1:].transpose(1, 2, 0)
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""
         return self.statistic in ("sqeuclidean", "cityblock")
-
-
-@functools.cache
-def _gradient_loop(
-    profile: Any, kind: str, names: tuple[str, ...], free: Any, per_feature: bool, **others: Any
-) -> Any:
-    """The `GradientLoop` for the tunable parameters `names`, with the `others` as constants.
-
-    One of our own profiles reads nothing but its parameters, so one trace serves every theta.
-    """
-    from skkernel._pairwise._direct import GradientLoop
-
-    statistic = Symbol(STATISTIC)
-    parameters = {name: Symbol(PARAMETER, value=number) for number, name in enumerate(names)}
-    root = profile(SimpleNamespace(**others, **parameters), statistic)
-    return GradientLoop(Expression([root]), kind, free, per_feature)
 
 
 def _gram_matrix(formula: Formula) -> Array:

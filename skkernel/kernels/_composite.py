@@ -1,26 +1,28 @@
 """Kernels made from other kernels."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
-from skkernel._data import Array
+from skkernel._data import Array, Data
 from skkernel._pairwise._derivative import plain
 from skkernel._pairwise._expression import COLUMN, EXACT_DIAGONAL, ROW, Symbol
+from skkernel._pairwise._formula import TINY
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
-from skkernel.kernels._scope import Scope
-from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate, walk
+from skkernel.kernels._scope import Scope, is_called
+from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate
 
 
 def check_part(label: str, kernel: Any) -> None:
-    check_nesting(kernel)
     if not isinstance(kernel, Parameterized):  # ours are never invalid
         validate(kernel)
-    if any(isinstance(node, sk.WhiteKernel) for node in walk(kernel)):
+    if any(isinstance(node, sk.WhiteKernel) for node in check_nesting(kernel)):
         raise ValueError(
             f"{label} cannot hold a WhiteKernel, which is not a function of two samples. "
             f"Add it to the whole kernel with +."
@@ -44,6 +46,16 @@ class Composite(BaseKernel):
         """Whether the kernel depends on x − z only."""
         parts = self._parts().values()
         return all(isinstance(part, sk.Kernel) and part.is_stationary() for part in parts)
+
+    def _with_gradient(self, X: Data) -> tuple[Array, Array]:
+        # scikit-learn's kernels refuse sparse input, and a function has no gradient.
+        with np.errstate(all="ignore"):
+            found = not (sparse.issparse(X) or is_called(self)) and self._chain_rule(X)
+        return found if found and np.isfinite(found[0]).all() else super()._with_gradient(X)
+
+    @abstractmethod
+    def _chain_rule(self, X: Data) -> tuple[Array, Array] | None:
+        """The Gram matrix and its gradient from those of the parts, which spares the tracing."""
 
 
 class Normalized(Composite):
@@ -70,6 +82,16 @@ class Normalized(Composite):
         scale = np.where(K == 0, 0, np.sqrt(K) * (1 / K))
         cosine = K * (Symbol(ROW, scale) * Symbol(COLUMN, scale))
         return Symbol(EXACT_DIAGONAL, cosine, np.where(K == 0, 0, 1))
+
+    def _chain_rule(self, X: Data) -> tuple[Array, Array] | None:
+        K, slopes = self.kernel(X, eval_gradient=True)
+        if not (norms := K.diagonal()).min() > TINY:
+            return None
+        scales, rates = np.outer(norms**-0.5, norms**-0.5), slopes.diagonal() / norms / 2
+        cosines = K * scales
+        cosines.flat[:: len(K) + 1] = norms / norms
+        slopes = slopes.transpose(2, 0, 1) * scales - cosines * (rates[:, None] + rates[..., None])
+        return cosines, slopes.transpose(1, 2, 0)
 
 
 def _check_named(label: str, kernels: Any) -> None:
@@ -169,3 +191,15 @@ class WeightedSum(Composite):
         factors = scope.parameter(weights, self.weights_bounds)
         factors = factors if np.ndim(plain(factors)) else [factors]
         return sum(factors[i] * terms[i] for i in weights.nonzero()[0].tolist())
+
+    def _chain_rule(self, X: Data) -> tuple[Array, Array]:
+        n, terms, planes = X.shape[0], [], []
+        for (_, kernel), weight in zip(self.kernels, self._weights().tolist(), strict=True):
+            if weight:
+                K, slopes = kernel(X, eval_gradient=True)
+                terms.append(weight * K[None])
+                planes.append(weight * slopes.transpose(2, 0, 1))
+            else:
+                planes.append(np.zeros((kernel.n_dims, n, n)))
+        planes += [] if isinstance(self.weights_bounds, str) else terms
+        return sum(terms, np.zeros((1, n, n)))[0], np.concatenate(planes).transpose(1, 2, 0)

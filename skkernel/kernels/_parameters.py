@@ -76,13 +76,14 @@ class Parameterized(sk.Kernel):
     def _set(self, name: str, value: Any) -> None:
         setattr(self, name, value)
 
+    def _tunable_names(self) -> list[str]:
+        """The arguments that have bounds, in alphabetical order."""
+        names = _arguments(type(self).__init__)
+        return sorted([name for name in names if hasattr(self, name + "_bounds")])
+
     def _tunable(self) -> dict[str, Array]:
-        """A copy of each argument that has bounds, in alphabetical order."""
-        return {
-            name: np.array(getattr(self, name), float)
-            for name in sorted(self.get_params(False))
-            if hasattr(self, name + "_bounds")
-        }
+        """A copy of each."""
+        return {name: np.array(getattr(self, name), float) for name in self._tunable_names()}
 
     def _free(self) -> dict[str, Array]:
         """Those that have an element in theta."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from skkernel._data import Data, as_samples
+from skkernel._data import Array, Data, as_samples
 from skkernel._pairwise._categories import Disagreements
 from skkernel._pairwise._expression import Symbol
 from skkernel._pairwise._table import Table, as_cells, position_of
@@ -123,6 +123,10 @@ class Columns(Composite):
         chosen = self._chosen(table := Table(scope.X), scope.X)
         key, part = (self._form(), *chosen), self._select(chosen, table)
         return scope.narrow(key, part, lambda X: self._select(chosen, Table(X))).term(self.kernel)
+
+    def _chain_rule(self, X: Data) -> tuple[Array, Array]:
+        table = Table(X)
+        return self.kernel(self._select(self._chosen(table, X), table), eval_gradient=True)
 
 
 class Hamming(BaseKernel):

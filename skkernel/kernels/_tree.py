@@ -128,14 +128,15 @@ def validate(kernel: Any) -> None:
     for node in check_nesting(kernel):
         if isinstance(node, sk.Kernel) and hasattr(node, "_check"):
             node._check()
+        elif type(node) in SKLEARN_RANGES:
+            for name, allowed in SKLEARN_RANGES[type(node)].items():
+                check_each(f"{type(node).__name__}'s {name}", getattr(node, name), allowed)
         elif isinstance(node, sk.ConstantKernel):
             check_weight(node.constant_value)
         elif isinstance(node, sk.Exponentiation):
             check_power(node.exponent)
         elif not callable(node) or isinstance(node, type):
             raise ValueError(f"Expected a kernel or a function of two sets of rows; got {node!r}.")
-        for name, allowed in SKLEARN_RANGES.get(type(node), {}).items():
-            check_each(f"{type(node).__name__}'s {name}", getattr(node, name), allowed)
 
 
 def freeze(kernel: Any, X: Data) -> Any:
@@ -159,6 +160,8 @@ def _bind(kernel: Any, X: Data) -> None:
 def check_each(name: str, value: Any, allowed: Interval = SCALE) -> None:
     """Check a number, or each number of a non-empty sequence."""
     if isinstance(value, np.ndarray):
+        if value.dtype == float and value.ndim == 1 and value.size:
+            value = value.take([value.argmin(), value.argmax()])  # both find a NaN
         value = value.tolist()
     for number in value if isinstance(value, list | tuple) and value else [value]:
         if number not in allowed:

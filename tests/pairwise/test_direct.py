@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process.kernels import RBF
 
-from skkernel.kernels import Chi2, Gaussian, Laplacian, Polynomial, Sigmoid, _base
+from skkernel.kernels import Chi2, Gaussian, Laplacian, Polynomial, Sigmoid, _base, _recording
 
 X = np.random.default_rng(0).poisson(1.0, (70, 3)) * np.array([0.7, 1.1, 0.2])
 SCALES = np.array([1.0, 2.0, 5.0])
@@ -43,14 +43,14 @@ CASES = [
 
 def test_closed_forms_at_each_vector_width(vector_width, monkeypatch):
     monkeypatch.setattr(_base, "dual_formula_of", None)  # the general way must not stand in
-    _base._gradient_loop.cache_clear()
+    _recording._loops.clear()
     for kernel, expected in CASES:
         for n in 1, 7, 32, 70:
             K, gradient = kernel(np.asfortranarray(X[:n]), eval_gradient=True)
             assert_array_equal(K, K.T)
             assert_allclose(K, expected[0][:n, :n], rtol=1e-12, atol=1e-14, strict=True)
             assert_allclose(gradient, expected[1][:n, :n], rtol=1e-12, atol=1e-14, strict=True)
-    _base._gradient_loop.cache_clear()
+    _recording._loops.clear()
 
 
 @pytest.mark.parametrize("sigma", [0.5, SCALES])

@@ -1,0 +1,137 @@
+"""The quick way from a profile on dense vectors to its gradient, for our kernels and users' alike.
+
+The profile runs in every call, so whatever it reads is up to date. But it only writes down its raw
+steps and their numbers, which takes microseconds. The steps are then the key of the machine code,
+and the numbers are its arguments.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._pairwise._expression import (
+    CONSTANT,
+    PARAMETER,
+    PROBE,
+    STATISTIC,
+    Expression,
+    Symbol,
+    Traced,
+    evaluate,
+)
+
+_loops: dict[Any, Any] = {}
+
+
+def with_gradient(kernel: Any, X: Array) -> Array | None:
+    """The Gram matrix and then each derivative, or None if the profile needs the general way."""
+    try:
+        tape = Tape(kernel)
+    except Exception:  # a true fault comes again when the profile meets arrays
+        return None
+    kernel._statistic().check(X, tape.scales)
+    key = type(kernel).profile, kernel.statistic, tape.output, tape.scales, *tape.free, *tape.steps
+    if (loop := _loops.get(key, ...)) is ...:
+        loop = _loops[key] = _checked_loop(kernel, X.shape[1])
+    return loop and loop(X, [np.array(tape.numbers)])
+
+
+class Tape:
+    """One run of a kernel's profile.
+
+    Attributes
+    ----------
+    steps, output : the steps, of which the first is the statistic, and the result's position.
+    numbers : the parameters, then the constants.
+    free : where the parameters of theta are among the numbers.
+    scales : the length of a parameter with a value for each feature, or else 1. Each constant is
+        repeated as often, since the loop adds the feature's position to that of a number.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self.steps: list[Any] = [(STATISTIC, (0,))]
+        self.numbers: list[float] = []
+        self.free: list[int] = []
+        self.scales, twin = 1, object.__new__(type(kernel))
+        twin.__dict__ = state = vars(kernel).copy()
+        for name in kernel._tunable_names():
+            given = state[name]  # a KeyError if it is behind a property
+            values = [given] if type(given) is float else np.array(given, float).ravel().tolist()
+            if max(values) > 0 and not isinstance(state[name + "_bounds"], str):
+                self.free.append(len(self.numbers))
+            elif len(values) == 1:
+                state[name] = values[0] if isinstance(given, np.floating) else given
+                continue
+            self.scales = max(self.scales, len(values))
+            if self.scales > 1 and (self.numbers or min(values) <= 0):
+                raise TypeError("A vector must be positive, and the loop's only parameter.")
+            state[name] = Recorded(self, len(self.steps))
+            self.steps.append((PARAMETER, (len(self.numbers),)))
+            self.numbers += values
+        self.output = twin.profile(Recorded(self, 0)).position
+
+    def expression(self) -> Expression:
+        steps, statistic = self.steps.copy(), Symbol(STATISTIC)
+
+        def replay(position: int, value: Any) -> Any:
+            def read(kind: str, number: Any) -> Any:
+                return {STATISTIC: value, CONSTANT: number}.get(kind, Symbol(kind, value=number))
+
+            return evaluate(steps[: position + 1], [position], read)[0]
+
+        if self.scales > 1:
+            # Where the statistic first meets the vector, step 1, it has only been multiplied.
+            reads = [{0}, {1}]
+            while reads[-1] != {0, 1}:
+                operation, used = steps[len(reads)]
+                reads.append({r for a in used if not isinstance(operation, str) for r in reads[a]})
+            factor = replay(len(reads) - 1, 1.0)
+            steps[len(reads) - 1] = (lambda distance: distance * factor), (0,)
+        return Expression([replay(self.output, statistic)])
+
+
+class Recorded(Traced):
+    """Stands for an array or a parameter, as the position of its step."""
+
+    def __init__(self, tape: Tape, position: int) -> None:
+        self.tape, self.position = tape, position
+
+    def copy(self) -> "Recorded":
+        return Recorded(self.tape, self.position)
+
+    def apply(self, operation: Any, *arguments: Any) -> "Recorded":
+        tape, steps, numbers, used = self.tape, self.tape.steps, self.tape.numbers, []
+        for each in arguments:
+            if type(each) is Recorded:
+                used.append(each.position)
+                continue
+            used.append(len(steps))
+            if operation is np.power and len(used) == 2 and each % 0.5 == 0:
+                steps.append((CONSTANT, (float(each),)))  # it decides which products are taken
+            else:
+                steps.append((PARAMETER, (len(numbers),)))
+                numbers += [float(each)] * tape.scales
+        steps.append((operation, tuple(used)))
+        return Recorded(tape, len(steps) - 1)
+
+
+def _checked_loop(kernel: Any, width: int) -> Any:
+    """The machine code, if it agrees with the kernel: a profile can tell what it is given.
+
+    The test takes arbitrary parameters, since at values such as 1 a mistake may not show.
+    """
+    from skkernel._pairwise._direct import GradientLoop
+
+    random, kernel = np.random.default_rng(0), copy.copy(kernel)
+    rows = PROBE[:, None] * random.random((len(PROBE), width)) / width
+    for name, value in kernel._free().items():
+        vars(kernel)[name] = random.uniform(0.5, 1, value.shape)[()]
+    try:
+        tape = Tape(kernel)
+        loop = GradientLoop(tape.expression(), kernel.statistic, tape.free, tape.scales > 1)
+        got, wanted = loop(rows, [np.array(tape.numbers)])[0], kernel._matrix(rows)
+    except Exception:
+        return None
+    return loop if np.allclose(got, wanted, rtol=1e-9, atol=1e-12) else None
