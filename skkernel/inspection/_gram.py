@@ -92,7 +92,7 @@ class GramDisplay:
         pyplot()
         check("max_samples", max_samples, COUNT)
         if not isinstance(kernel, str) and not callable(kernel) and (X is None or y is None):
-            kernel, X, y = "precomputed", kernel, y if X is None else X
+            kernel, X, y = "precomputed", kernel, (y if X is None else X)  # from_kernel(K, y)
         if isinstance(kernel, type) or not callable(kernel):
             check("kernel, unless it is a kernel object or a function,", kernel, ["precomputed"])
         if X is None:

@@ -55,13 +55,11 @@ def was_trained_on(model: Any, X: Any, y: Array) -> bool:
     vectors = model.support_vectors_
     if len(y) != model.shape_fit_[0]:
         return False
-    if (
-        is_classifier(model)
-        and (y[model.support_] != model.classes_.repeat(model.n_support_)).any()
-    ):
+    labels = y[model.support_]
+    if is_classifier(model) and (labels != model.classes_.repeat(model.n_support_)).any():
         return False
     if not (isinstance(vectors, np.ndarray) and vectors.dtype == float and vectors.size):
-        return True
+        return True  # only dense numbers are compared
     X = X.toarray() if sparse.issparse(X) else np.asarray(X, float)
     given = support_vectors(getattr(model, "kernel_", "rbf"), X, model.support_)
     return np.allclose(given, vectors, atol=1e-6 * np.ptp(vectors))
@@ -86,10 +84,8 @@ def is_bounded(model: Any, X: Any, y: Array, weight: Array) -> Array:
     # Both `slack` and `alpha` have the shape (support vectors, machines of each).
     if is_classifier(model):
         own = np.arange(len(model.classes_)).repeat(model.n_support_)
-        slack, bound = (
-            1 - pairwise_values(model, vectors)[np.arange(len(own)), own],
-            getattr(model, "C", 0),
-        )
+        slack = 1 - pairwise_values(model, vectors)[np.arange(len(own)), own]
+        bound = getattr(model, "C", 0)  # with a nu it is unknown, so only the slack decides
         weight = weight * model.class_weight_[own]
     elif is_regressor(model):
         errors = abs(y[model.support_] - model.predict(vectors))

@@ -152,7 +152,8 @@ class SearchDisplay:
         bar = ax.figure.colorbar(self.image_, ax=ax, extend="min" if clipped else "neither")
         bar.set_label(textwrap.fill(self.score_name, 50), **PLAIN)
         ax.set_xlabel(self.x_name, **PLAIN)
-        ax.set_ylabel(self.y_name or self.score_name * (self.scores.ndim == 1), **PLAIN)
+        scores_on_y = self.scores.ndim == 1 and not self.y_name
+        ax.set_ylabel(self.score_name if scores_on_y else self.y_name, **PLAIN)
         ax.set_title(f"Best candidate: {self.scores[self.best]:.4g}")
         return self
 
@@ -180,19 +181,16 @@ class SearchDisplay:
         size = np.clip(6000 / len(order), 12, 160)
         colours = pyplot().get_cmap("viridis").with_extremes(bad="lightgrey")
         style = {"cmap": colours, "vmin": low, "edgecolors": "grey", "linewidths": 0.5}
-        points = ax.scatter(
-            x[order], y[order], size, self.scores[order], plotnonfinite=True, **style
-        )
+        shades = self.scores[order]
+        points = ax.scatter(x[order], y[order], size, shades, plotnonfinite=True, **style)
         ring = {"facecolors": "none", "edgecolors": "crimson", "linewidths": 2.5}
         return points, ax.scatter(x[self.best], y[self.best], 2 * size + 80, **ring)
 
 
 def _is_grid(search: Any) -> bool:
-    return (
-        search._method() == "grid"
-        if isinstance(search, DualSearch)
-        else hasattr(search, "param_grid")
-    )
+    if isinstance(search, DualSearch):
+        return search._method() == "grid"
+    return hasattr(search, "param_grid")
 
 
 def _label(axis: Any, values: Sequence[Any]) -> None:
@@ -217,9 +215,8 @@ def _place(ax: Any, side: str, name: str, values: Sequence[Any]) -> Array:
     if low > 0 and (high > 10 * low or _is_one_of(name, *SCALES)):
         margin = max(1.6, (high / low) ** 0.06)
         ax.set(**{f"{side}scale": "log", f"{side}lim": (low / margin, high * margin)})
-        axis.set_major_locator(
-            ticker.LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=8)
-        )
+        multiples = (1, 2, 5) if high < 100 * low else (1,)
+        axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=8))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(ticker.NullFormatter())
     return numbers
@@ -260,7 +257,7 @@ def _choose_axes(
 def _levels(candidates: Sequence[Mapping[str, Any]], name: str) -> tuple[list[Any], Array]:
     """A parameter's distinct values, numbers first and in order, and each candidate's position."""
     values = [candidate.get(name, UNSET) for candidate in candidates]
-    # Kernels and lists cannot be hashed.
+    # Lists, dicts and arrays cannot be hashed.
     keys: list[Any] = [value if isinstance(value, Real) else repr(value) for value in values]
     levels = dict(zip(keys, values, strict=True))
     order = sorted(levels, key=lambda key: (1, 0) if isinstance(key, str) else (0, key))
