@@ -13,13 +13,7 @@ from skkernel._gram import Gram
 def certificate(problem: Problem, point: Point, offsets: Array | None = None) -> Solution:
     """Measure how far a point is from optimal. The solution shares the point's arrays."""
     violations = point.violations()
-    if offsets is None:
-        far = (
-            not violations.free
-            and point.groups == 1
-            and violations.largest > 0.1 * (problem.unit or 1)
-        )
-        offsets = _best_offset(point) if far else violations.offsets
+    offsets = violations.offsets if offsets is None else offsets
     gap, loss, linear = point.sums(offsets, problem.p)
     squared_norm = -loss - float(offsets @ problem.totals) - linear
     objective, unit = -squared_norm / 2 - linear, unit_of(problem, offsets)
@@ -30,17 +24,6 @@ def certificate(problem: Problem, point: Point, offsets: Array | None = None) ->
     return Solution(
         point.beta, point.neg_gradient, offsets, objective, squared_norm, violation, gap, unit
     )
-
-
-def _best_offset(point: Point) -> Array:
-    """The offset with the least gap, for a point far from optimal that has no free variable.
-
-    The middle of its extreme gradients would depend on two outliers. This is a weighted quantile.
-    """
-    order = point.neg_gradient.argsort()
-    width = np.minimum(point.upper - point.lower, 1e100)[order]
-    rank = width.cumsum().searchsorted(width @ (point.beta < point.upper)[order])
-    return point.neg_gradient[order[[min(rank, len(order) - 1)]]]
 
 
 def certify(
@@ -55,6 +38,23 @@ def certify(
     if source:
         solution.solver, solution.iterations = source.solver, source.iterations
     return solution
+
+
+def steepest(problem: Problem, neg_gradient: Array) -> tuple[Array, Array]:
+    """The feasible β that lies farthest along the negative gradient, and the offsets that part its
+    variables on the upper bound from those on the lower. They are the offsets with the least gap.
+    """
+    vertex, offsets = problem.lower.copy(), np.empty(len(problem.totals))
+    for g, total in enumerate(problem.totals):
+        order = (problem.group == g).nonzero()[0]
+        order = order[np.argsort(-neg_gradient[order])]
+        width, wanted = (problem.upper - problem.lower)[order], total - vertex[order].sum()
+        filled = width.cumsum()
+        vertex[order] += np.clip(wanted - filled + width, 0, width)
+        # If the last variable is just full, any offset up to the next will do. Take the middle.
+        ends = filled[:-1].searchsorted([wanted * (1 - 1e-10), wanted * (1 + 1e-10)])
+        offsets[g] = neg_gradient[order[ends]].mean()
+    return vertex, offsets
 
 
 def unit_of(problem: Problem, offsets: Array) -> float:

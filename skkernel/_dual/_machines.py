@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._certificate import certify
+from skkernel._dual._certificate import certify, steepest
 from skkernel._dual._margin import is_flat
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram, Repeated
@@ -58,7 +58,7 @@ class Dual:
     decode: Callable[[Solution], Machine]
     unbounded: str = "The dual problem has no solution that float64 can hold. Scale the data."
     """What it means to the user if the problem has no minimum."""
-    guess: Array | None = None
+    guess: Callable[[], Array | None] = lambda: None
     fallbacks: Sequence[Problem] = ()
     """Problems to solve in turn, for as long as the decoded machine violates its conditions."""
     part: "Dual | None" = None
@@ -221,7 +221,9 @@ def _regression(
         f"No function of this kernel comes within epsilon={epsilon} of every target, or none that"
         " float64 can hold. Use a finite C, a larger epsilon or a richer kernel."
     )
-    dual = Dual(Repeated(gram, np.tile(np.arange(n), 2)), first, decode, unbounded, None, others)
+    dual = Dual(
+        Repeated(gram, np.tile(np.arange(n), 2)), first, decode, unbounded, fallbacks=others
+    )
     if math.isinf(C) and n > PART:  # close samples are the hardest to give different values
         sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
         distance = gram.diagonal - 2 * gram.dot(sample, np.full(len(sample), 1 / len(sample)))
@@ -238,10 +240,6 @@ def _quantiles(values: Array, weight: Array, shares: list[float]) -> Array:
 
 def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, tol: float) -> Dual:
     n, total = len(gram), nu * weight.sum()
-    # The support vectors are the outermost samples, so start with those where data is sparse.
-    sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
-    order, guess = np.argsort(gram.dot(sample, weight[sample])), np.zeros(n)
-    guess[order] = np.clip(total - (weight[order].cumsum() - weight[order]), 0, weight[order])
     # Gradients are in proportion to the weights and to the kernel: tol must not outgrow them.
     unit = min(1.0, total * abs(gram.diagonal).mean()) or 1.0
     scale = total * (gram.sizes[0] or gram.sizes[1])
@@ -250,6 +248,11 @@ def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, 
     rounding = min(max(1e-8 * tol, 1e-14), 1e-12)
     # The optimum is 0 if the data surrounds the origin.
     problem.floor = max(1e-7, rounding / tol) * total * scale
+
+    def guess() -> Array:
+        """The support vectors are the outermost samples, so start with those in sparse places."""
+        sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
+        return steepest(problem, -gram.dot(sample, weight[sample]))[0]
 
     def decode(raw: Solution) -> Machine:
         if gram.sizes[1] > OUTLYING**2 * gram.sizes[0]:  # outliers' rounding has piled up

@@ -17,6 +17,7 @@ from skkernel._mkl._newton import Round, norm
 from skkernel._mkl._small import weighted_sum
 from skkernel._model._deadline import solve_in_time
 from skkernel._model._solving import Machines, Subproblems, solve_machines, succeeded
+from skkernel._model._subsamples import Checkpoint
 
 # The number of samples on which each kernel is tested for being positive semidefinite.
 TEST_SAMPLES = 200
@@ -53,6 +54,14 @@ def centred(K: Array) -> Array:
     return K
 
 
+def first_weights(count: int, p: float, earlier: Array | None, hard: bool) -> Array:
+    """Those of the last fit, or else equal ones."""
+    if earlier is None or len(earlier) != count or math.isinf(p):
+        return np.full(count, count ** (-1 / p))
+    weights = np.maximum(earlier, hard * HARD_SHARE / count)
+    return weights / norm(weights, p)
+
+
 def _share_of_time(settings: Settings, share: float) -> Settings:
     """The settings, with a deadline after this share of the time that is left."""
     now = time.time()
@@ -68,51 +77,61 @@ class Learner:
     problems: Subproblems
     formulation: Formulation
     settings: Settings
+    max_rounds: int
+    hard: bool
+    resumed: Checkpoint | None
 
     def minimise(
-        self, max_rounds: int, hard: bool, report: Callable[[float], None]
-    ) -> tuple[Round, int]:
-        """The best round, with held-out values if there are folds, and the number of rounds."""
+        self, weights: Array, guess: Array | None, report: Callable[[float], None]
+    ) -> tuple[Round, int, Checkpoint]:
+        """The best round, with held-out values if there are folds; the number of rounds; and where
+        a warm fit can go on.
+        """
         self._check_semidefinite()
         if self.problems.folds is None:
-            return self._rounds(max_rounds, hard, report)
-        plain, early = (
-            replace(self.problems, folds=None),
-            _share_of_time(self.settings, ROUNDS_SHARE),
-        )
-        learner = replace(self, problems=plain, settings=early)
-        best, rounds = learner._rounds(max_rounds, hard, report)
-        calibrated = self._solve(best.weights, self.settings, best.machines.beta, timed=True)
+            return self._rounds(weights, guess, report)
+        plain = replace(self.problems, folds=None)
+        early = replace(self, problems=plain, settings=_share_of_time(self.settings, ROUNDS_SHARE))
+        best, rounds, checkpoint = early._rounds(weights, guess, report)
+        calibrated, _ = self._solve_in_time(best.weights, self.settings, best.machines.beta, None)
         best.machines.held_out = calibrated.held_out
         if calibrated.out_of_time.any():
             best.machines.out_of_time[:], best.machines.shortfalls[:] = True, np.inf
-        return best, rounds
+        return best, rounds, checkpoint
 
     def _rounds(
-        self, max_rounds: int, hard: bool, report: Callable[[float], None]
-    ) -> tuple[Round, int]:
-        """Damped Newton steps on the weights. Returns the round with the best certificate.
+        self, weights: Array, guess: Array | None, report: Callable[[float], None]
+    ) -> tuple[Round, int, Checkpoint]:
+        """Damped Newton steps on the weights. The best round has the best certificate.
 
         Each step starts from `current`, the latest round that did not raise the objective. The
         machines are warm-started from `last`, the latest of all.
         """
-        tol, count = self.settings.tol, len(self.parts)
-        best = current = last = self._round(np.full(count, count ** (-1 / self.p)), tol, None)
+        tol, settings = self.settings.tol, _share_of_time(self.settings, SOLVE_SHARE)
+        machines, checkpoint = self._solve_in_time(weights, settings, guess, self.resumed)
+        first = best = current = last = self._round(weights, machines)
+        if (machines.out_of_time & (machines.shortfalls > 1)).any():
+            return first, 1, checkpoint
         hessian, damping, idle, rounds = None, DAMPING, 0, 1
-        while best.shortfall(tol) > 1 and rounds < max_rounds and idle < PATIENCE:
-            if self.settings.expired or last.machines.out_of_time.any():
+        while best.shortfall(tol) > 1 and rounds < self.max_rounds and idle < PATIENCE:
+            settings = _share_of_time(self.settings, SOLVE_SHARE)
+            if best is first and self.resumed and self.resumed.size == len(self.parts[0]):
+                settings.deadline = math.inf  # or short fits would repeat this round for ever
+            if settings.expired:
                 best.machines.out_of_time[:] = True
                 break
             report(best.shortfall(tol) * tol)
             if hessian is None:
                 hessian = self._hessian(current)
             weights = current.step(hessian, damping)
-            if hard:
+            if self.hard:
                 weights = np.maximum(weights, HARD_SHARE * current.weights)
                 weights /= norm(weights, self.p)
             # Without progress, the gradient may be too rough: solve more exactly.
-            inner_tol = min(max(INNER * best.gap / 2**idle, TIGHTEST * tol), tol)
-            last, rounds = self._round(weights, inner_tol, last.machines.beta), rounds + 1
+            settings.tol = min(max(INNER * best.gap / 2**idle, TIGHTEST * tol), tol)
+            machines = self._solve(weights, settings, last.machines.beta)
+            machines.shortfalls *= settings.tol / tol  # judged by the model's tol, not the round's
+            last, rounds = self._round(weights, machines), rounds + 1
 
             step, worse = weights - current.weights, last.lower > current.upper
             overshot = last.gradient() @ step > -0.5 * (current.gradient() @ step)
@@ -123,14 +142,22 @@ class Learner:
             best = min(best, last, key=lambda option: option.shortfall(tol))
             if not worse:
                 current, hessian = last, None
-        return best, rounds
+        return best, rounds, Checkpoint(len(self.parts[0]), best.machines.beta)
 
-    def _solve(self, weights: Array, settings: Settings, guess: Any, timed: bool) -> Machines:
-        """Set `timed` if there is no earlier round to fall back on when the time runs out."""
+    def _solve(self, weights: Array, settings: Settings, guess: Array | None) -> Machines:
         gram = weighted_sum(self.parts, weights)
-        if timed and settings.deadline < math.inf:
-            return solve_in_time(gram, self.problems, self.formulation, settings, guess)
         return succeeded(*solve_machines(gram, self.problems, [self.formulation], settings, guess))
+
+    def _solve_in_time(
+        self, weights: Array, settings: Settings, guess: Array | None, resumed: Checkpoint | None
+    ) -> tuple[Machines, Any]:
+        """For machines that have no earlier round to fall back on when the time runs out."""
+        if settings.deadline == math.inf:
+            return self._solve(weights, settings, guess), None
+        gram = weighted_sum(self.parts, weights)
+        return solve_in_time(
+            gram, self.problems, self.formulation, settings, guess, resumed=resumed
+        )
 
     def _check_semidefinite(self) -> None:
         n = len(self.parts[0])
@@ -142,11 +169,8 @@ class Learner:
             except np.linalg.LinAlgError:
                 raise IndefiniteError(m) from None
 
-    def _round(self, weights: Array, tol: float, guess: Array | None) -> Round:
+    def _round(self, weights: Array, machines: Machines) -> Round:
         parts, problems, products = self.parts, self.problems, []
-        settings = _share_of_time(replace(self.settings, tol=tol), SOLVE_SHARE)
-        machines = self._solve(weights, settings, guess, timed=guess is None)
-        machines.shortfalls *= tol / self.settings.tol  # judged by the model's tol, not the round's
         norms, noise = np.zeros((2, len(parts)))
         for first, end in pairwise(problems.starts):
             used = first + machines.beta[first:end].nonzero()[0]

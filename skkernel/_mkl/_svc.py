@@ -16,7 +16,7 @@ from skkernel._checks import COUNT, Interval, check, warn
 from skkernel._data import Data
 from skkernel._dual import Settings
 from skkernel._gram import Gram, store
-from skkernel._mkl._rounds import IndefiniteError, Learner
+from skkernel._mkl._rounds import IndefiniteError, Learner, first_weights
 from skkernel._mkl._small import held_if_small
 from skkernel._mkl._stack import as_stack, grams_of, normalised_sum
 from skkernel._model import _kernel
@@ -25,7 +25,7 @@ from skkernel._model._solving import Machines
 from skkernel._runtime._progress import Report
 from skkernel._runtime._threads import Workers
 from skkernel._svm._arguments import KernelArguments, arguments
-from skkernel._svm._base import DualClassifier
+from skkernel._svm._base import DualClassifier, Earlier, last_checkpoint
 from skkernel._svm._estimators import soft_margin
 from skkernel._svm._fitting import Training
 from skkernel.kernels import WeightedSum
@@ -66,6 +66,9 @@ class MultipleKernelSVC(DualClassifier):
         The most weight vectors to try. Each takes one warm-started fit.
     {solver}
     {classifier}
+    warm_start : bool, default=False
+        Start from the last fit's weights, if it had as many kernels, and from its solution as
+        :class:`DualSVC` does.
 
     Attributes
     ----------
@@ -97,6 +100,7 @@ class MultipleKernelSVC(DualClassifier):
     C: float = field(default=1.0, kw_only=False)
     p: float = field(default=2.0, kw_only=False)
     max_rounds: int = 100
+    warm_start: bool = False
 
     @property
     def kernel(self) -> WeightedSum | str | None:
@@ -154,7 +158,13 @@ class MultipleKernelSVC(DualClassifier):
         return as_stack(X, (self.shape_fit_[0], len(self.weights_))) @ self.weights_
 
     def _solve(
-        self, training: Training, guess: Any, workers: Workers, report: Report, stack: Any = None
+        self,
+        training: Training,
+        guess: Any,
+        earlier: Earlier,
+        workers: Workers,
+        report: Report,
+        stack: Any = None,
     ) -> Machines:
         kernel, problems, formulation = training.kernel, training.problems, soft_margin(self)
 
@@ -167,9 +177,18 @@ class MultipleKernelSVC(DualClassifier):
         else:
             grams, settings = grams_of(stack, training.data, workers), training.settings
         grams = held_if_small(grams, settings.memory)
-        learner = Learner(grams, self.p, problems, formulation, settings)
+        key, resumed, hard = None, None, math.isinf(self.C)
+        if self.max_time:
+            key, resumed = last_checkpoint(earlier, training, grams, formulation, self.p, stack)
+        weights = earlier.get("weights_")
+        weights = (
+            earlier["weights_"] if resumed else first_weights(len(grams), self.p, weights, hard)
+        )
+        learner = Learner(
+            grams, self.p, problems, formulation, settings, self.max_rounds, hard, resumed
+        )
         try:
-            best, rounds = learner.minimise(self.max_rounds, math.isinf(self.C), report_all)
+            best, rounds, checkpoint = learner.minimise(weights, guess, report_all)
         except IndefiniteError as error:
             (m,) = error.args
             name = "{!r}, {!r},".format(*kernel.kernels[m]) if stack is None else f"X[:, :, {m}]"
@@ -181,6 +200,8 @@ class MultipleKernelSVC(DualClassifier):
         if stack is None:
             kernel.weights = best.weights.tolist()
         self.weights_, self.mkl_gap_, self.n_rounds_ = best.weights, float(best.gap), rounds
+        if best.machines.out_of_time.any():
+            self._checkpoint_ = key, *checkpoint
         return best.machines
 
     def _check_convergence(self, machines: Machines) -> None:

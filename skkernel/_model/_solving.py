@@ -237,7 +237,7 @@ def solve_machine(dual: Dual, settings: Settings, guess: Start, working: Gram | 
         guess = _as_start(problem, guess)
     elif isinstance(guess, tuple):
         guess = certify(problem, *as_point(problem, *guess))
-    guess = dual.guess if guess is None else guess
+    guess = dual.guess() if guess is None else guess
     own, iterations = settings, 0  # the settings of the next solve, and the steps so far
     for _ in range(1 + len(fallbacks) + RETRIES):
         try:

@@ -172,7 +172,7 @@ class Race:
     def _enter(self, points: Iterable[Point], lead: float, stage: Stage) -> bool:
         """Race those that are new, if there are any. To go on, they need this `lead`."""
         new = sorted(set(points) - self.trials.keys())
-        if not new or self.session.search.is_late():
+        if not new or self.session.hurried:
             return False
         self.trials |= {point: Trial(self.lattice.params(point)) for point in new}
         self._score(new, self.splits[: self.first], stage.part(0, 0.7))
@@ -244,7 +244,7 @@ def search_adaptively(
     for splits, span in zip(levels, spans, strict=True):
         race, first = Race(session, lattice, criterion, splits), splits is levels[0]
         race.climb(points, first, stage.part(*span))
-        if not race.leader:
+        if not (race.leader and race.trials[race.leader].outcomes):
             return [], leader
         if first or len(race.trials[race.leader].outcomes) == len(splits):
             leader = race.trials[race.leader]

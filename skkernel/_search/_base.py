@@ -1,5 +1,6 @@
 """What the searches share: `fit`, the choice of the best candidate, and the way to its model."""
 
+import copy
 import math
 import time
 from numbers import Real
@@ -17,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skkernel._checks import Interval, check, check_jobs, warn
 from skkernel._data import Array, is_frame
+from skkernel._model._fingerprint import fingerprint
 from skkernel._model._input import is_precomputed
 from skkernel._model._saving import Estimator, refitting
 from skkernel._model._training import TrainingSet, as_targets, as_weights
@@ -25,11 +27,13 @@ from skkernel._search._adaptive import search_adaptively
 from skkernel._search._folds import VARIABLE_COPIES, Search, Split
 from skkernel._search._gradient import search_by_gradient
 from skkernel._search._grid import Grid
+from skkernel._search._journal import Journal
 from skkernel._search._results import Criterion, Trial, report_failures, tabulate
 from skkernel._search._session import Session, Stage, progress_bar
 from skkernel._search._widths import default_widths
 from skkernel._svm import _fitting
 from skkernel._svm._arguments import KernelArguments, SolverArguments, arguments
+from skkernel._svm._base import Earlier
 from skkernel.kernels import Gaussian
 
 METHODS = "auto", "grid", "adaptive", "gradient"
@@ -76,6 +80,7 @@ class SearchArguments:
     error_score: Any = np.nan
     return_train_score: bool = False
     n_jobs: int | None = None
+    warm_start: bool = False
 
 
 class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
@@ -111,24 +116,28 @@ class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
         -------
         self
         """
-        start = time.time()
+        start, earlier = time.time(), vars(self) if self.warm_start else {}
         with refitting(self):
             session, grids, data = self._prepare(X, y, sample_weight, groups, params)
             search, seconds = session.search, self.max_time or math.inf
             search.deadline = start + seconds * (1 - REFIT_SHARE if self.refit else 1)
+            if self.max_time or self.warm_start:
+                saved = earlier.get("_journal_")
+                session.journal = Journal(search, session.splits, self.scoring, saved)
             with progress_bar(self.verbose, type(self).__name__, self.max_time) as stage:
                 with session:
                     trials, leader = self._explore(session, grids, data, stage.part(0, 0.95))
-                late = session.hurried or search.is_late()
                 self._conclude(session, trials, leader)
                 if self.refit:
                     left = max(start + seconds - time.time(), seconds * REFIT_SHARE / 2)
-                    self._refit(X, search, self.max_time and left)
-            if late:
+                    self._refit(X, session, self.max_time and left, earlier)
+            if session.journal:
+                self._journal_ = session.journal.save(session.hurried)
+            if session.hurried:
                 warn(
                     f"The time ran out (max_time={self.max_time:g}) after"
                     f" {len(self.cv_results_['params'])} candidates were scored on every fold. The"
-                    " best one so far is taken. Raise max_time.",
+                    " best one so far is taken. Raise max_time, or go on with warm_start=True.",
                     ConvergenceWarning,
                 )
             elif self._method() == "grid" and hasattr(self, "best_params_"):
@@ -142,8 +151,11 @@ class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
             self.best_estimator_.set_params(device=self.device)
         return self
 
-    def _refit(self, X: Any, search: Search, seconds: float | None) -> None:
-        start, best = time.perf_counter(), clone(self._template())
+    def _refit(self, X: Any, session: Session, seconds: float | None, earlier: Earlier) -> None:
+        start, best, search = time.perf_counter(), clone(self._template()), session.search
+        resumes = session.journal and session.journal.resumes and "best_estimator_" in earlier
+        if resumes and fingerprint(earlier["best_params_"]) == fingerprint(self.best_params_):
+            best = copy.copy(earlier["best_estimator_"]).set_params(**best.get_params(deep=False))
         best.set_params(max_time=seconds, **clone(self.best_params_, safe=False))
         if hasattr(best, "n_jobs"):
             best.n_jobs = self.n_jobs

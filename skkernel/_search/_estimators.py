@@ -44,6 +44,9 @@ return_train_score : bool, default=False
 n_jobs : int, default=None
     joblib workers to distribute the candidates and folds to. None follows
     ``joblib.parallel_config``. Threads are used without any.
+warm_start : bool, default=False
+    Keep the scores of the last search, if that had `max_time` or `warm_start`, and the same data,
+    folds, scoring and arguments of the machine. Only the other candidates are then fitted.
 """,
     "results": """
 cv_results_ : dict

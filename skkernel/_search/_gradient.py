@@ -286,7 +286,7 @@ def search_by_gradient(
     coordinates = Coordinates.at(start, session.search.template, data)
     parts = holdouts(session.splits) if len(coordinates.origin) else []
     verdicts = session.map(partial(_descents, coordinates, criterion), parts, stage.part(0, 0.97))
-    session.hurried = any(verdict.hurried for verdict in verdicts)
+    session.hurried |= session.search.is_late() or any(verdict.hurried for verdict in verdicts)
     if not (verdicts and _is_better(verdicts)):
         return []
     # A descent that gained far less than another has ended in another minimum.

@@ -23,6 +23,10 @@ class Outcome:
     fit_time: float = 0.0
     score_time: float = 0.0
 
+    @property
+    def succeeded(self) -> bool:
+        return not (self.error or self.scoring_errors())
+
     def scoring_errors(self) -> list[Exception]:
         parts = (s.values() if isinstance(s, Mapping) else [s] for s in self.scores.values())
         return [score for part in parts for score in part if isinstance(score, Exception)]

@@ -13,6 +13,7 @@ from skkernel._runtime._distribute import distribute
 from skkernel._runtime._progress import progress
 from skkernel._runtime._threads import Workers
 from skkernel._search._folds import Runner, Search, Split, Task
+from skkernel._search._journal import Journal, Paths
 from skkernel._search._results import Outcome
 from skkernel.kernels._scope import is_called
 
@@ -51,6 +52,7 @@ class Session(ExitStack):
         self.search, self.splits, self.n_jobs = search, splits, n_jobs
         self.runner: Runner | None = None
         self.outcomes: list[Outcome] = []  # of every fit, also of candidates that were dropped
+        self.journal: Journal | None = None
         self.hurried = False  # whether something was cut short, to end before the deadline
 
     def __enter__(self) -> Self:
@@ -67,9 +69,10 @@ class Session(ExitStack):
         batches = distribute(work, count, self.n_jobs, lambda i, _: stage((i + 1) / count))
         return list(itertools.chain.from_iterable(batches))
 
-    def score(self, tasks: list[Task], stage: Stage) -> list[list[Outcome | None]]:
-        """The outcome of each task's values of C; None where the time ran out."""
-        paths = self.map(_score, tasks, stage)
+    def score(self, tasks: list[Task], stage: Stage) -> Paths:
+        score = partial(self.map, _score, stage=stage)
+        paths = self.journal.complete(tasks, score) if self.journal else score(tasks)
+        self.hurried |= not all(map(all, paths))
         self.outcomes += (outcome for path in paths for outcome in path if outcome)
         return paths
 
@@ -85,6 +88,7 @@ def _run_batch(search: Search, job: Job, items: Sequence[Any], batch: range, *_:
         return job(runner, items[batch.start : batch.stop], Stage())
 
 
-def _score(runner: Runner, tasks: Sequence[Task], stage: Stage) -> list[list[Outcome | None]]:
-    scored = [path.score() for path in runner.solve(tasks, stage)]
+def _score(runner: Runner, tasks: Sequence[Task], stage: Stage) -> Paths:
+    in_time = [] if runner.search.is_late() else tasks
+    scored = [path.score() for path in runner.solve(in_time, stage)]
     return scored + [[None] * len(task.Cs) for task in tasks[len(scored) :]]

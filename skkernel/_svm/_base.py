@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,13 +17,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from skkernel._data import Array, Data
 from skkernel._dual._machines import Formulation
-from skkernel._gram import mapped
+from skkernel._gram import Gram, mapped
 from skkernel._model import _classes, _kernel
 from skkernel._model._deadline import solve_in_time
 from skkernel._model._decision import DecisionFunction
+from skkernel._model._fingerprint import fingerprint
 from skkernel._model._input import is_precomputed, prediction_input
 from skkernel._model._saving import Estimator, refitting
 from skkernel._model._solving import Machines, solve_machines, succeeded
+from skkernel._model._subsamples import Checkpoint
 from skkernel._runtime._distribute import distribute
 from skkernel._runtime._progress import Report, progress, silent
 from skkernel._runtime._threads import Workers
@@ -31,6 +34,9 @@ from skkernel._svm._arguments import ClassifierArguments, SolverArguments
 from skkernel._svm._fitting import Training
 from skkernel.kernels import Linear
 from skkernel.kernels._scope import is_called
+
+Earlier = Mapping[str, Any]
+"""The attributes of the last fit, if this one starts warm."""
 
 
 class DualModel(SolverArguments, Estimator):
@@ -44,6 +50,7 @@ class DualModel(SolverArguments, Estimator):
     _kernel_: _kernel.Saved
     _origin_: Array | None
     _offsets_: Array
+    _checkpoint_: tuple[Any, ...]
     _implied_C = 1.0  # in a machine without C, sets how accurate kernel values must be
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -67,26 +74,37 @@ class DualModel(SolverArguments, Estimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, solve: Callable[..., Machines]) -> Self:
         start = time.time()
         warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
-        previous = (vars(self), self._function().coef) if warm else None
+        earlier, coef = (vars(self), self._function().coef) if warm else ({}, None)
         with refitting(self), Workers(is_called(self.kernel), self.device) as workers:
             _fitting.check_arguments(self)
             data, classes = _fitting.read_training_set(self, self.kernel, X, y, sample_weight)
             training = _fitting.plan(self, data, classes)
             if self.max_time:
                 training.settings.deadline = start + self.max_time
-            guess = _warm_start(training, *previous) if previous else None
+            guess = _warm_start(training, earlier, coef) if warm else None
             name, count = type(self).__name__, len(training.problems)
             with progress(self.verbose, count, self.tol, name, self.max_time) as report:
-                machines = solve(training, guess, workers, report)
+                machines = solve(training, guess, earlier, workers, report)
             self.__dict__.update(_fitting.fitted_attributes(training, machines))
             self._check_convergence(machines)
         return self
 
-    def _solve(self, training: Training, guess: Any, workers: Workers, report: Report) -> Machines:
+    def _solve(
+        self, training: Training, guess: Any, earlier: Earlier, workers: Workers, report: Report
+    ) -> Machines:
         formulation, C = self._formulation(training), getattr(self, "C", self._implied_C)
+        if self.max_time:
+            gram, problems = _fitting.training_gram(training, workers, C), training.problems
+            key, resumed = last_checkpoint(earlier, training, [gram], formulation)
+            machines, checkpoint = solve_in_time(
+                gram, problems, formulation, training.settings, guess, report, resumed
+            )
+            if machines.out_of_time.any():
+                self._checkpoint_ = key, *checkpoint
+            return machines
         train = partial(_train, training, formulation, C, guess, self.device)
         count, n_jobs = len(training.problems), getattr(self, "n_jobs", None)
-        if n_jobs is None or self.max_time:
+        if n_jobs is None:
             return train(range(count), report, workers)
         return Machines.join(distribute(train, count, n_jobs, report))
 
@@ -179,12 +197,22 @@ def _train(
     with scope as threads:
         gram, problems = _fitting.training_gram(training, threads, C), training.problems
         path, settings = [formulation], training.settings
-        if settings.deadline < np.inf:
-            return solve_in_time(gram, problems, formulation, settings, guess, report)
         return succeeded(*solve_machines(gram, problems, path, settings, guess, report, numbers))
 
 
-def _warm_start(training: Training, earlier: Mapping[str, Any], coef: Data) -> Array | None:
+def last_checkpoint(
+    earlier: Earlier, training: Training, grams: list[Gram], *arguments: Any
+) -> tuple[str, Checkpoint | None]:
+    """The fingerprint of a fit's problem, and where the last fit stopped if it had the same."""
+    # A row of K shows a change in what a kernel function reads besides its arguments.
+    kernel = training.kernel, [gram.dot(np.arange(1), np.ones(1)) for gram in grams]
+    problems, solver = replace(training.problems, folds=None), training.settings.solver
+    key = fingerprint(training.data.distinct, kernel, problems, solver, arguments)
+    last_key, *checkpoint = earlier.get("_checkpoint_", [None])
+    return key, Checkpoint(*checkpoint) if key == last_key else None
+
+
+def _warm_start(training: Training, earlier: Earlier, coef: Data) -> Array | None:
     """An earlier model's coefficients, by variable, if it had as many rows and the same classes."""
     data, classes, problems = training.data, training.classes, training.problems
     n, support = earlier["shape_fit_"][0], earlier["support_"]

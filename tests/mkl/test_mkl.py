@@ -1,3 +1,6 @@
+"""MultipleKernelSVC: its optimum, its certificate, its limits and its kinds of input."""
+
+import itertools
 import pickle
 import tracemalloc
 
@@ -252,6 +255,39 @@ def test_ample_max_time_changes_nothing(probability):
     timed, method = clone(model).set_params(max_time=1e4), "predict" + "_proba" * probability
     assert_allclose(timed.fit(X, y).weights_, model.fit(X, y).weights_, atol=1e-3)
     assert_allclose(getattr(timed, method)(X), getattr(model, method)(X), atol=0.02)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_warm_start_saves_rounds_and_is_right_whatever_has_changed(classes):
+    X, y = sample(60, classes)
+    warm = MultipleKernelSVC(BY_COLUMN, p=1, tol=1e-7, warm_start=True)
+    assert warm.fit(X, y).n_rounds_ > 3
+    assert warm.fit(X, y).n_rounds_ == 1
+    for arguments, samples in [
+        ({}, X[:, ::-1]),
+        ({"C": np.inf}, X),
+        ({"C": 1}, X),
+        ({"p": 3}, X[:, ::-1]),
+        ({"p": np.inf}, X),
+        ({"p": 1, "kernels": BY_COLUMN[:4]}, X),
+    ]:
+        warm.set_params(**arguments).fit(samples, y)
+        assert_allclose(warm.weights_, clone(warm).fit(samples, y).weights_, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("probability", [False, True])
+def test_short_warm_fits_converge_with_a_true_gap_on_the_way(probability, monkeypatch):
+    """The clock advances at each look, so a fit has time for no more than its first step."""
+    monkeypatch.setattr("time.time", itertools.count(step=0.001).__next__)
+    X, y = sample(800)
+    model = MultipleKernelSVC(
+        BY_COLUMN[:3], max_time=1e-9, warm_start=True, probability=probability
+    )
+    for _ in range(12):
+        model.fit(X, y)
+        assert true_gap(model, column_grams(X[:, :3]), y) <= model.mkl_gap_ + 1e-6
+    assert model.mkl_gap_ <= model.tol
 
 
 # ---- A stack of precomputed kernels

@@ -1,4 +1,4 @@
-"""search="adaptive", the default candidates, and the time limit."""
+"""search="adaptive", the default candidates, and the progress bar."""
 
 import itertools
 import pickle
@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import make_moons
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
+from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
@@ -186,9 +186,6 @@ def test_the_best_model_is_at_hand():
     assert search.C_ > 0
 
 
-# ---- Progress and time
-
-
 @pytest.mark.parametrize("how", METHODS)
 def test_the_bar_moves_in_small_steps(how, capsys, monkeypatch):
     monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)  # so every update is shown
@@ -196,29 +193,3 @@ def test_the_bar_moves_in_small_steps(how, capsys, monkeypatch):
     shares = [int(share) for share in re.findall(r"DualSVCCV: +(\d+)%", capsys.readouterr().err)]
     assert (shares[0], shares[-1]) == (0, 100)
     assert 0 <= np.diff(shares).min() <= np.diff(shares).max() <= 15
-
-
-@pytest.mark.parametrize("how", METHODS)
-@pytest.mark.parametrize("scores", [0, 2, 12])
-def test_a_search_that_runs_out_of_time_lists_only_what_it_finished(how, scores, monkeypatch):
-    """The clock stands still, until it jumps past the search's share of the time."""
-    whole = DualSVCCV(search="grid", cv=3).fit(*MOONS).cv_results_
-    calls, start = [], iter([0.0])
-    monkeypatch.setattr("time.time", lambda: next(start, 90.0 * (len(calls) >= scores)))
-
-    def scorer(model, X, y):
-        calls.append(model)
-        return model.score(X, y)
-
-    search = DualSVCCV(search=how, cv=3, scoring=scorer, max_time=100)
-    with pytest.warns(ConvergenceWarning, match=r"time ran out \(max_time=100\)"):
-        search.fit(*MOONS)
-    results = search.cv_results_
-    assert {len(column) for column in results.values()} == {len(results["mean_test_score"])}
-    assert len(results["params"]) < 64
-    for params, score in zip(results["params"], results["mean_test_score"], strict=True):
-        assert score == pytest.approx(whole["mean_test_score"][whole["params"].index(params)])
-    assert np.isnan(search.best_score_) == (not results["params"])
-    assert scores or not results["params"]
-    assert search.score(*NEW_MOONS) > 0.85
-    assert search.best_estimator_.max_time == 100

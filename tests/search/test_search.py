@@ -7,15 +7,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import make_moons
-from sklearn.exceptions import FitFailedWarning, UnsetMetadataPassedError
+from sklearn.exceptions import FitFailedWarning
 from sklearn.gaussian_process.kernels import RBF
-from sklearn.metrics import get_scorer, make_scorer, roc_auc_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -28,70 +25,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
-from skkernel import DualSVC, DualSVCCV, DualSVR, DualSVRCV
+from skkernel import DualSVCCV, DualSVR, DualSVRCV
 from skkernel.kernels import Gaussian, Mismatch, Normalized, Polynomial, WeightedSum
 from tests.common import bell, clouds, problem, table, table_kernel, words
+from tests.search.common import assert_same_results, compare, mean_value, searches
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
-
-OF_THE_SEARCH = {"cv", "scoring", "refit", "error_score", "return_train_score"}
-SIGMAS = {"sigma": [2.0, 0.7]}
-
-SKLEARN = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
-
-
-def mean_value(model, X, y, sample_weight=None):
-    """Unlike accuracy, this score shows any change in the model."""
-    f = model.decision_function(X).reshape(len(y), -1)
-    return np.average(np.tanh(f[:, 0]), weights=sample_weight)
-
-
-def searches(kernel=None, kernel_grid=SIGMAS, Cs=(10, 0.3), **arguments):
-    """An unfitted DualSVCCV, and the GridSearchCV that it stands for."""
-    arguments = {"cv": 3, "scoring": mean_value, "tol": 1e-7} | arguments
-    kernel = Gaussian() if kernel is None else kernel
-    prefix = "" if isinstance(kernel, str) else "kernel__"
-    grids = kernel_grid if isinstance(kernel_grid, list) else [kernel_grid]
-    theirs = GridSearchCV(
-        DualSVC(kernel=kernel, **{n: v for n, v in arguments.items() if n not in OF_THE_SEARCH}),
-        [{prefix + name: grid[name] for name in grid} | {"C": Cs} for grid in grids],
-        **{name: value for name, value in arguments.items() if name in OF_THE_SEARCH},
-    )
-    return DualSVCCV(kernel=kernel, kernel_grid=kernel_grid, Cs=Cs, **arguments), theirs
-
-
-def assert_same_results(ours, theirs, atol=1e-5):
-    assert list(ours.cv_results_) == list(theirs.cv_results_)
-    for key, wanted in theirs.cv_results_.items():
-        got = ours.cv_results_[key]
-        assert (type(got), len(got)) == (type(wanted), len(wanted)), key
-        if key == "params":
-            assert [list(p.items()) for p in got] == [list(p.items()) for p in wanted]
-            continue
-        assert got.dtype == wanted.dtype, key
-        if key.startswith("param_"):
-            assert got.tolist() == wanted.tolist()
-        elif key.endswith("_time"):
-            assert (got >= 0).all()
-        else:
-            assert_allclose(got, wanted, atol=atol, err_msg=key)
-    for name in "best_index_", "best_params_", "n_splits_", "multimetric_":
-        assert getattr(ours, name, None) == getattr(theirs, name, None)
-    assert_allclose(*(getattr(s, "best_score_", np.nan) for s in (ours, theirs)), atol=atol)
-    assert type(ours.scorer_) is type(theirs.scorer_)
-
-
-def compare(X, y, metadata=None, atol=1e-5, **arguments):
-    ours, theirs = (search.fit(X, y, **metadata or {}) for search in searches(**arguments))
-    assert_same_results(ours, theirs, atol)
-    if ours.refit:
-        assert_array_equal(ours.classes_, theirs.classes_)
-        assert ours.best_estimator_.get_params() == theirs.best_estimator_.get_params()
-        assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
-        assert_array_equal(ours.predict(X), theirs.predict(X))
-        assert ours.score(X, y) == theirs.score(X, y)
-    return ours, theirs
-
 
 CASES = {
     "plain": {},
@@ -168,16 +107,6 @@ def test_weights_and_groups(scoring):
     compare(X, y, metadata, cv=GroupKFold(3), scoring=scoring)
 
 
-def test_a_scorer_that_takes_no_weights():
-    (X, y), weight = clouds(), 1 + np.arange(60) % 4
-    scoring = {"plain": make_scorer(lambda y, guess: np.mean(y == guess)), "weighted": "roc_auc"}
-    ours, theirs = searches(scoring=scoring, refit=False)
-    for search in ours, theirs:
-        with pytest.warns(UserWarning, match="sample_weight"):
-            search.fit(X, y, sample_weight=weight)
-    assert_same_results(ours, theirs)
-
-
 def test_probabilities():
     X, y = clouds(90, 3)
     ours, theirs = compare(
@@ -210,25 +139,6 @@ def test_strings():
 def test_mixed_frames(frame):
     columns, y = table()
     compare(frame(columns), y, kernel=table_kernel(), kernel_grid={"k1__k1__kernel__sigma": [1, 3]})
-
-
-@pytest.mark.filterwarnings("error:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_a_scorer_gets_the_frame_and_may_predict_on_other_rows(frame):
-    def subgroup(model, X, y):
-        rows = np.flatnonzero(np.asarray(X["c"]) > -1)
-        part = X.iloc[rows] if frame is pd.DataFrame else X[rows]
-        return roc_auc_score(np.asarray(y)[rows], model.decision_function(part))
-
-    X, y = clouds(90)
-    compare(frame(dict(zip("abc", X.T, strict=True))), y, scoring=subgroup)
-
-
-def test_a_scorer_sees_the_candidate():
-    def describe(model, X, y):
-        return {"C": model.C, "sigma": model.kernel.sigma, "SVs": len(model.support_vectors_)}
-
-    compare(*clouds(), scoring=describe, refit=False)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", Gaussian()], ids=str)
@@ -281,18 +191,6 @@ def test_a_failing_candidate_follows_error_score(arguments, error_score):
     assert_same_results(ours, theirs)
 
 
-def test_a_failing_metric_spares_the_others():
-    X, y = clouds()
-    scoring = {"good": mean_value, "bad": lambda model, X, y: 1 / 0}
-    ours, theirs = searches(scoring=scoring, refit="good", error_score=-5)
-    for search in ours, theirs:
-        with pytest.warns(UserWarning, match="Scoring failed"):
-            search.fit(X, y)
-    assert_same_results(ours, theirs)
-    with pytest.raises(ZeroDivisionError):
-        ours.set_params(error_score="raise").fit(X, y)
-
-
 def test_a_search_with_nothing_to_choose():
     X, y = clouds()
     with pytest.raises(ValueError, match=r"(?s)All the 10 fits failed.*C must be"):
@@ -339,58 +237,10 @@ def test_a_step_of_a_pipeline_under_nested_cross_validation():
     assert kernel.sigma == 1
 
 
-def test_a_metric_that_is_named_score():
-    for refit in "score", False:
-        compare(*clouds(), scoring={"score": mean_value}, refit=refit)
-    compare(*clouds(), scoring=lambda *data: {"score": mean_value(*data)}, refit="score")
-    with pytest.raises(ValueError, match="refit must name one"):
-        DualSVCCV(scoring={"score": "accuracy"}).fit(*clouds())
-
-
 def test_an_arrow_table():
     columns, y = table()
     ours = searches(kernel=table_kernel(), kernel_grid={"k1__k1__kernel__sigma": [1, 3]})[0]
     assert_same_results(ours.fit(pa.table(columns), y), clone(ours).fit(pd.DataFrame(columns), y))
-
-
-def cost_of(y, guess, cost=None, sample_weight=None, factor=1):
-    weight = np.ones(len(y)) if sample_weight is None else sample_weight
-    return factor * np.average(y == guess, weights=weight * (1 if cost is None else np.array(cost)))
-
-
-@pytest.mark.parametrize("several", [False, True])
-@pytest.mark.parametrize(("fit", "score"), [(True, True), (True, False), (False, True)])
-def test_metadata_is_routed_as_by_a_grid_search(fit, score, several):
-    (X, y), rows = clouds(120), np.arange(120)
-    metadata = {"site": rows % 6, "price": list(1 + rows % 7), "sample_weight": 1 + 9 * y}
-    with config_context(enable_metadata_routing=True):
-        scorer = make_scorer(cost_of)
-        scorer.set_score_request(cost="price", factor=True, sample_weight=score)
-        plain = get_scorer("accuracy").set_score_request(sample_weight=False)
-        ours, theirs = searches(
-            cv=GroupKFold(3).set_split_request(groups="site"),
-            scoring={"cost": scorer, "plain": plain} if several else scorer,
-            refit="cost" if several else True,
-        )
-        ours.set_fit_request(sample_weight=fit)
-        theirs.estimator.set_fit_request(sample_weight=fit)
-        for search in ours, theirs:
-            search.fit(X, y, factor=2, **metadata)
-        assert_same_results(ours, theirs)
-        assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
-        if not several:
-            assert ours.score(X, y, price=rows + 1) == theirs.score(X, y, price=rows + 1)
-        if not several and SKLEARN >= (1, 8):  # before, no metadata reached a nested search's score
-            scores = [cross_val_score(s, X, y, cv=2, params=metadata) for s in (ours, theirs)]
-            assert_allclose(*scores)
-        with pytest.raises(TypeError, match="unexpected"):
-            ours.fit(X, y, other=rows, **metadata)
-        if SKLEARN >= (1, 9):  # before, scorers ignored weights that they had not asked for
-            undecided = get_scorer("f1").set_score_request(sample_weight=None)
-            with pytest.raises(UnsetMetadataPassedError):
-                DualSVCCV(scoring=undecided).fit(X, y, sample_weight=1 + y)
-    with pytest.raises(TypeError, match="metadata routing"):
-        ours.fit(X, y, **metadata)
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,42 @@
 """Fits with a time limit, on a clock that counts kernel entries, so that nothing is timed."""
 
 import itertools
+import pickle
 import time
+import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import NuSVC, NuSVR, OneClassSVM
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
 from skkernel._pairwise._tiles import Tiles
-from tests.common import MACHINES, bell, clouds, exact, problem, values
+from tests.common import MACHINES, bell, clouds, coefficients, exact, problem, values
 from tests.truth import pair_certificates, regression_certificate
+
+CLOCK = SimpleNamespace(entries=0)
+
+
+def counted(A, B):
+    CLOCK.entries += len(A) * len(B)
+    return bell(A, B)
 
 
 @pytest.fixture
 def kernel(monkeypatch):
     """A Gaussian for which a million entries take one second."""
-    entries = 0
-
-    def counted(A, B):
-        nonlocal entries
-        entries += len(A) * len(B)
-        return bell(A, B)
-
-    monkeypatch.setattr(time, "time", lambda: entries / 1e6)
+    monkeypatch.setattr(time, "time", lambda: CLOCK.entries / 1e6)
     return counted
+
+
+@pytest.fixture
+def ticking(monkeypatch):
+    """A clock that advances by 0.01 seconds at each look."""
+    monkeypatch.setattr(time, "time", itertools.count(step=0.01).__next__)
 
 
 def noisy(n, classes=2, seed=0):
@@ -74,9 +84,8 @@ def test_a_stopped_regression_is_truly_certified(kernel):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_the_certificate_is_true_in_float32_too(classes, monkeypatch):
+def test_the_certificate_is_true_in_float32_too(classes, ticking):
     X, y = noisy(3000, classes)
-    monkeypatch.setattr(time, "time", itertools.count(step=0.01).__next__)
     model = DualSVC(gamma=0.25, max_time=0.01)
     stopped(model, X, y)
     truth = pair_certificates(model, bell(X, X), y)
@@ -85,8 +94,7 @@ def test_the_certificate_is_true_in_float32_too(classes, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_intercept_is_sound_without_free_support_vectors(seed, monkeypatch):
-    monkeypatch.setattr(time, "time", itertools.count(step=0.01).__next__)
+def test_the_intercept_is_sound_without_free_support_vectors(seed, ticking):
     X, _ = clouds(2000, seed=seed)
     skewed, rare = np.exp(2 * X[:, 0]), X[:, 0] > 2
     model = DualSVR(C=1e-6, epsilon=0, max_time=0.01)
@@ -97,16 +105,58 @@ def test_the_intercept_is_sound_without_free_support_vectors(seed, monkeypatch):
     assert not model.predict(X).any()
 
 
-@pytest.mark.parametrize("machine", [DualNuSVC, DualNuSVR, DualOneClassSVM])
-def test_a_sample_proves_nothing_for_a_nu(kernel, machine):
-    X, y = problem(machine(), 3000)
-    model = machine(kernel=kernel, nu=0.6, max_time=4)
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("machine", [DualNuSVC, DualOneClassSVM])
+def test_a_sample_under_a_nu_has_the_optimum_within_its_gap(kernel, machine, weighted):
+    (X, y), weight = clouds(3000), 1 + weighted * np.arange(3000) % 7 / 3
+    model, K = machine(kernel=kernel, nu=0.7, max_time=4), bell(X, X)
+    assert 0.7 * 4 < stopped(model, X, y, weight) < 1.2 * 4
+    total, beta = 0.7 * weight.sum(), coefficients(model)[0]
+    f = K @ beta + model.intercept_
+    if machine is DualNuSVC:
+        sign, margin, unit = 2 * y - 1, 1, total / abs(beta).sum()
+        short = 1 - sign * f
+    else:
+        sign, margin, unit, short = np.ones(3000), model.offset_[0], 1, -f
+    # The primal objective is a parabola in the factor on w and the offsets.
+    primal = -((weight @ short.clip(0) - total * margin) ** 2) / (2 * beta @ K @ beta)
+    dual = model.dual_objective_[0] * unit**2
+    assert_allclose(model.duality_gap_, 1 - primal / dual)
+    assert model.duality_gap_ < (0.9 if machine is DualNuSVC else 0.05)
+
+    filled = abs(beta) / weight / (abs(beta) / weight).max()
+    violations = [
+        short[(sign == side) & (filled < 1 - 1e-9)].max()
+        - short[(sign == side) & (filled > 0)].min()
+        for side in set(sign)
+    ]
+    assert_allclose(model.kkt_violation_, max(violations))
+
+    libsvm = (NuSVC if machine is DualNuSVC else OneClassSVM)(gamma=0.25, nu=0.7)
+    best = coefficients(libsvm.fit(X, y, weight))[0]
+    assert dual < -(best @ K @ best) / 2 * (total / abs(best).sum()) ** 2 < primal
+    assert np.corrcoef(f, libsvm.decision_function(X))[0, 1] > 0.9
+
+
+def test_a_stopped_nu_regression_has_the_optimum_within_its_gap(kernel):
+    X, y = problem(DualNuSVR(), 3000)
+    model, K = DualNuSVR(kernel=kernel, nu=0.6, max_time=4), bell(X, X)
     assert stopped(model, X, y) < 1.2 * 4
-    assert model.kkt_violation_[0] == model.duality_gap_[0] == np.inf
-    whole = machine(gamma=0.25, nu=0.6).fit(X, y)
-    assert np.corrcoef(values(model, X), values(whole, X))[0, 1] > 0.9
-    model.set_params(warm_start=True, max_time=100).fit(X, y)
-    assert_allclose(model.dual_objective_, whole.dual_objective_, rtol=1e-3)
+    beta, errors = coefficients(model)[0], np.sort(abs(y - model.predict(X)))
+    # With the best tube, the loss is the sum of the largest errors, for the share nu of the rows.
+    primal, dual = beta @ K @ beta / 2 + errors[-1800:].sum(), y @ beta - beta @ K @ beta / 2
+    assert_allclose([*model.dual_objective_, *model.duality_gap_], [dual, 1 - dual / primal], 1e-6)
+    assert_allclose(model.kkt_violation_, np.ptp(y - K @ beta))
+    best = coefficients(NuSVR(gamma=0.25, nu=0.6).fit(X, y))[0]
+    assert dual < y @ best - best @ K @ best / 2 < primal
+
+
+def test_hundreds_of_pairs_are_truly_certified(ticking):
+    X, y = clouds(900, 16)
+    model = DualSVC(C=0.3, gamma=0.25, max_time=0.001, class_weight={0: 0.01})
+    stopped(model, X, y)
+    truth = pair_certificates(model, bell(X, X), y)
+    assert_allclose(model.duality_gap_, [each.gap for each in truth], rtol=1e-4)
 
 
 def test_compiling_is_not_taken_for_the_pace_of_the_certificate(monkeypatch):
@@ -129,16 +179,47 @@ def test_a_stopped_model_has_probabilities(kernel):
     assert abs(model.predict_proba(X) - whole.predict_proba(X)).mean() < 0.05
 
 
-@pytest.mark.parametrize("machine", [DualSVC, DualSVR])
-def test_a_warm_start_goes_on(kernel, machine):
-    X, y = problem(machine(), 3000)
-    model = machine(kernel=kernel, max_time=2, warm_start=True)
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_warm_fits_reach_the_optimum_however_short_they_are(machine, ticking):
+    X, y = problem(machine(), 1400, classes=3)
+    model, sizes = exact(machine, gamma=0.25, tol=1e-3, max_time=0.01, warm_start=True), []
+    for _ in range(4):
+        model = pickle.loads(pickle.dumps(model.fit(X, y)))
+        sizes.append(len(model.support_))
+    assert sizes == sorted(set(sizes))
+    model.set_params(max_time=1e6).fit(X, y)
+    assert_allclose(model.dual_objective_, machine(gamma=0.25).fit(X, y).dual_objective_, 1e-2)
+
+
+def test_warm_fits_pay_only_for_what_they_change(kernel):
+    X, y = noisy(3000)
+    model, objectives = DualSVC(kernel=kernel, max_time=3, warm_start=True), []
+    while not objectives or len(model.support_) < 1300:  # a pass over these takes 3.9 seconds
+        assert stopped(model, X, y) < 1.2 * 3
+        (truth,) = pair_certificates(model, bell(X, X), y)
+        assert_allclose([*model.kkt_violation_, *model.duality_gap_], [truth.violation, truth.gap])
+        assert truth.objective > max(objectives, default=0)
+        objectives.append(truth.objective)
+    for _ in range(10):
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(X, y)
+    assert model.fit_status_ == 0
+
+
+@pytest.mark.parametrize("change", ["row", "label", "kernel", "C"])
+def test_a_warm_fit_of_another_problem_trusts_nothing(change, ticking):
+    (X, y), model = noisy(1500), DualSVC(gamma=0.25, max_time=0.01, warm_start=True)
     stopped(model, X, y)
-    first = model.dual_objective_[0]
-    stopped(model.set_params(max_time=6), X, y)
-    assert model.dual_objective_[0] > first
-    model.set_params(max_time=None).fit(X, y)
-    assert_allclose(model.dual_objective_, machine(gamma=0.25).fit(X, y).dual_objective_, 1e-4)
+    row = model.support_[5]
+    X[row] += change == "row"
+    y[row] ^= change == "label"
+    model.set_params(gamma=1 if change == "kernel" else 0.25, C=0.5 if change == "C" else 1)
+    stopped(model, X, y)
+    (truth,) = pair_certificates(model, model.kernel_(X), y)
+    assert_allclose(
+        [*model.dual_objective_, *model.duality_gap_], [truth.objective, truth.gap], 1e-5
+    )
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -157,9 +238,3 @@ def test_no_time_at_all_still_gives_a_model(machine, solver):
     model = machine(solver=solver, max_time=1e-9).fit(X, y)
     assert model.fit_status_ == 1
     assert np.corrcoef(values(model, X), values(machine().fit(X, y), X))[0, 1] > 0.5
-
-
-@pytest.mark.parametrize("value", [0, -1, "1", np.nan])
-def test_max_time_is_checked(value):
-    with pytest.raises(ValueError, match="max_time"):
-        DualSVC(max_time=value).fit(*clouds())

@@ -1,0 +1,85 @@
+"""The certificate, on all rows, of a machine that was trained on a sample of them.
+
+Any model is a primal point, and any feasible β a dual one. The optimum lies between the two.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from skkernel._data import Array
+from skkernel._dual._certificate import certify, steepest
+from skkernel._dual._machines import Dual, Machine, as_point
+from skkernel._dual._problem import Problem, Solution
+from skkernel._gram import Gram
+
+# How many of the worst violators, on each side, have their gradients recomputed in float64.
+EXTREMES = 16
+# The most variables of a block in `_norm_bound`. Larger ones give a closer bound, and take longer.
+BLOCK = 512
+
+
+def certify_extended(dual: Dual, beta: Array, products: Array) -> Machine:
+    """For a β that is feasible with 0 on the other rows. The offsets are the best for all rows.
+
+    `products` is Kβ to float32's precision.
+    """
+    problem = dual.problem
+    beta, neg_gradient = as_point(problem, beta, products)
+    if any(problem.totals):  # a sample's two variables make up the sums, and cancel
+        room = np.minimum(*np.split(problem.upper - problem.lower - abs(beta), 2))
+        rest = (problem.totals[1] - beta[beta > 0].sum()) / (room.sum() or 1) * room
+        beta += np.concatenate([rest, -rest])
+    _refine(dual.gram, problem, beta, neg_gradient)
+    hard = np.isinf(problem.upper).any()
+    offsets = None if hard else steepest(problem, neg_gradient)[1]
+    return dual.decode(certify(problem, beta, neg_gradient, offsets=offsets))
+
+
+def certify_scaled(dual: Dual, beta: Array, products: Array, offsets: Array) -> Solution:
+    """For a nu-classifier or the one-class machine, where p = 0 and the sums of β fall short.
+
+    The primal point is the best multiple of w and the offsets. The dual point has its weight on
+    the rows with the least margins.
+    """
+    problem, neg_gradient = dual.problem, -products
+    _refine(dual.gram, problem, beta, neg_gradient)
+    solution = certify(problem, beta, neg_gradient, offsets=offsets)
+    excess, squared_norm = neg_gradient - offsets[problem.group], float(beta @ -neg_gradient)
+    loss = offsets @ problem.totals + excess @ np.where(excess > 0, problem.upper, problem.lower)
+    primal = -(loss**2) / (2 * squared_norm) if loss < 0 < squared_norm else 0.0
+    vertex, _ = steepest(problem, neg_gradient)
+    size = min(BLOCK, int(np.count_nonzero(beta)) // 2 + 1)
+    objective = -(_norm_bound(dual.gram, vertex, size) ** 2) / 2
+    gap = max(0.0, 1 - primal / objective) if objective else 0.0
+    if problem.unit is None:  # in the units of the classifier, whose margin lies at ±1
+        unit = solution.unit * np.abs(problem.totals).sum() / abs(beta).sum()
+        objective, squared_norm = objective / unit**2, squared_norm / solution.unit**2
+    return replace(solution, objective=objective, squared_norm=squared_norm, gap=gap)
+
+
+def _norm_bound(gram: Gram, beta: Array, size: int) -> float:
+    """At least √(βᵀKβ), by the triangle inequality over blocks of this size that mix the signs."""
+    support = np.concatenate([(beta > 0).nonzero()[0], (beta < 0).nonzero()[0]])
+    count = math.ceil(len(support) / size)
+    blocks = (support[first::count] for first in range(count))
+    return sum(math.sqrt(max(0, beta[rows] @ gram.dot(rows, beta[rows], rows))) for rows in blocks)
+
+
+def _refine(gram: Gram, problem: Problem, beta: Array, neg_gradient: Array) -> None:
+    """Recompute in float64 the worst violators' gradients. If rounding is not small beside the
+    violation, recompute all that may violate.
+    """
+    error, doubtful = gram.single().rounding * gram.sizes[1] * math.sqrt(beta @ beta), []
+    for g in range(len(problem.totals)):
+        movable = np.array([beta < problem.upper, beta > problem.lower]) & (problem.group == g)
+        pulls = np.where(movable, [neg_gradient, -neg_gradient], -np.inf)
+        violation = pulls.max(axis=1).sum()
+        for pull in pulls:
+            near = (pull > pull.max() - max(violation, 0) - 8 * error).nonzero()[0]
+            if error < 1e-3 * violation and len(near) > EXTREMES:
+                near = near[np.argpartition(pull[near], -EXTREMES)[-EXTREMES:]]
+            doubtful.append(near)
+    rows = np.unique(np.concatenate(doubtful))
+    neg_gradient[rows] = -problem.p[rows] - gram.times(beta, rows)
