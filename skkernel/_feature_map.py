@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skkernel._checks import NATURAL, check
 from skkernel._data import Array, Data
+from skkernel._runtime._costs import IN_CACHE
+from skkernel._runtime._threads import spans
 from skkernel.kernels._features import Monomial, feature_map
 from skkernel.kernels._tree import freeze
 
@@ -64,6 +66,14 @@ class FeatureMap(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Data, y: Any = None) -> Self:
         """Check that the kernel has a map of a size that can be held. y is ignored."""
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Data, y: Any = None) -> Data:
+        """`fit` and then `transform`, with one check of X."""
+        return self._transform(self._fit(X))
+
+    def _fit(self, X: Data) -> Data:
         if self.order is not None:
             check("order", self.order, NATURAL)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
@@ -75,22 +85,35 @@ class FeatureMap(TransformerMixin, BaseEstimator):
                 f"{MAX_DIMENSION:,}. Give the kernel to DualSVC, which needs no map."
             )
         self.kernel_, self._order, self.n_output_features_ = kernel, self.order, size
-        return self
+        return X
 
     def transform(self, X: Data) -> Data:
         """φ of each row of X, in a matrix of shape (n_samples, `n_output_features_`)."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        return self._transform(X)
+
+    def _transform(self, X: Data) -> Data:
         if not sparse.issparse(X) and len(X) * self.n_output_features_ > MAX_ENTRIES:
             raise ValueError(
                 f"The feature map has {self.n_output_features_:,} dimensions, too many to hold "
                 f"for {len(X):,} rows. Transform fewer rows at a time."
             )
-        with np.errstate(over="ignore", invalid="ignore"):
-            F = feature_map(self.kernel_, X.shape[1], self._order).apply(X)
-        if not np.isfinite(F.data if sparse.issparse(F) else F).all():
-            raise ValueError("The features are not finite. Scale the data, or lower the degree.")
-        return F.copy() if F is X else F
+        phi = feature_map(self.kernel_, X.shape[1], self._order)
+
+        def apply(rows: Data) -> Data:
+            with np.errstate(over="ignore", invalid="ignore"):
+                F = phi.apply(rows)
+            if not np.isfinite(F.data if sparse.issparse(F) else F).all():
+                raise ValueError("The features are not finite. Scale X, or lower the degree.")
+            return F
+
+        if sparse.issparse(X):
+            return F.copy() if (F := apply(X)) is X else F
+        out = np.empty((len(X), phi.size))
+        for span in spans(len(X), IN_CACHE // 8 // phi.size + 1):  # temporaries stay in the cache
+            out[span] = apply(X[span])
+        return out
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The monomial that each coordinate is a multiple of. Repeats are numbered: "x0 #2"."""

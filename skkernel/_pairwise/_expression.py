@@ -105,7 +105,7 @@ class PerFeatureError(ValueError):
 def _scaled(node: Node, factor: Any) -> Symbol:
     """node * factor. Factors in a row become one, and a vector weights a distance's features."""
     if node.operation is np.multiply and node.arguments[1].operation is CONSTANT:
-        node, factor = node.arguments[0], np.multiply(factor, node.arguments[1].value)
+        node, factor = node.arguments[0], factor * node.arguments[1].value
     if isinstance(factor, float) or np.size(plain(factor)) == 1:
         return Symbol(np.multiply, node, factor)
     sign = float(np.sign(np.sum(plain(factor))))
@@ -241,8 +241,11 @@ def _agrees(symbol: Symbol, truth: Callable[..., Any], count: int) -> bool:
         return plain(expression.constants[number]) if kind is CONSTANT else leaves[kind]
 
     (traced,) = evaluate(expression.steps, expression.outputs, read)
-    wanted = _call(truth, *list(leaves.values())[:count])
-    return np.allclose(traced, wanted, rtol=1e-9, atol=1e-300, equal_nan=True)
+    wanted = truth(*[leaf.copy() for leaf in leaves.values()][:count])
+    return all(
+        math.isclose(a, b, abs_tol=1e-300) or (math.isnan(a) and math.isnan(b))
+        for a, b in zip(np.full(len(PROBE), traced).tolist(), wanted.tolist(), strict=True)
+    )
 
 
 def is_opaque(symbol: Symbol) -> bool:

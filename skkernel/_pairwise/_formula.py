@@ -29,7 +29,7 @@ SINGLE_RANGE = 1e15
 TINY, HUGE = 1e-305, 1e305  # norms that keep all their digits, and that can still be added up
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # it never changes, but a frozen one is slow to make
 class Source:
     """A statistic of select(X), for some part of the data. Equal keys mean equal values."""
 
@@ -181,48 +181,47 @@ class Formula:
 
     # ---- Rounding errors, estimated where they are at their worst
 
-    def _probe(self, errors: list[float], dtype: Any = float) -> Array:
+    def _probe(self, errors: list[float], dtype: Any = float) -> list[float]:
         """The kernel at each statistic's worst value and at 0, where tanh is steepest.
 
-        The second column has the errors, in the direction that makes the samples less alike.
+        The same two follow with the errors, in the direction that makes the samples less alike.
         """
         worst = [(statistic.worst or (1.0,))[0] for statistic in self.statistics]
         own = self._evaluate(self.own, lambda i: np.array(worst[i : i + 1], dtype))
 
         def statistic(i: int) -> Array:
             error = errors[i] if self.statistics[i].is_distance else -errors[i]
-            return np.array([[worst[i], worst[i] + error], [0, abs(error)]], dtype)
+            return np.array([worst[i], 0, worst[i] + error, abs(error)], dtype)
 
-        return np.zeros((2, 2)) + self._evaluate(self.expression, statistic, own)[0]
+        values = np.ravel(self._evaluate(self.expression, statistic, own)[0]).tolist()
+        return values * (4 // len(values))  # a constant has only one
 
     def _distance_error(self) -> float:
         """The relative error of an entry in float64, from distances in their expanded form."""
-        kernel = self._probe(
-            [EPS64 * s.worst[1] if s.is_distance and s.worst else 0 for s in self.statistics]
-        )
-        return (
-            max(abs(moved - exact) / abs(exact or 1) for exact, moved in kernel.tolist())
-            + 2 * EPS64
-        )
+        errors = [EPS64 * s.worst[1] if s.is_distance and s.worst else 0 for s in self.statistics]
+        a, b, moved_a, moved_b = self._probe(errors)
+        return max(abs((moved_a - a) / (a or 1)), abs((moved_b - b) / (b or 1))) + 2 * EPS64
 
     @cached_property
     def rounding(self) -> float:
         """The relative error of an entry in float32; infinite if float32 cannot be used."""
-        errors = [
-            statistic.worst[1] if statistic.worst else math.inf for statistic in self.statistics
-        ]
-        sizes = abs(np.concatenate([errors, *(own[own != 0] for own in self.samples.own)]))
-        if not (errors and 1 / SINGLE_RANGE < sizes.min() <= sizes.max() < SINGLE_RANGE):
+        errors = [each.worst[1] if each.worst else math.inf for each in self.statistics]
+        sizes = [abs(own[own != 0]) for own in self.samples.own]
+        extremes = [extreme(size) for size in sizes if len(size) for extreme in (np.min, np.max)]
+        if not (errors and all(map(_fits_single, errors + extremes))):
             return math.inf
         errors = [EPS32 * error for error in errors]
-        kernel = self._probe(errors)
-        if not 1 / SINGLE_RANGE < (size := abs(kernel[:, 0]).max()) < SINGLE_RANGE:
+        a, b, *moved = self._probe(errors) + self._probe(errors, np.float32)
+        changes = [abs(value - exact) for value, exact in zip(moved, [a, b] * 3, strict=True)]
+        if math.isnan(sum(changes)) or not _fits_single(size := max(abs(a), abs(b))):
             return math.inf
-        both = np.hstack([kernel, self._probe(errors, np.float32)])
-        change = float(abs(both - kernel[:, :1]).max()) / float(size)
-        return math.inf if math.isnan(change) else change + 2 * EPS32
+        return max(changes) / size + 2 * EPS32
 
     @cached_property
     def single(self) -> Samples:
         """The reference samples in float32."""
         return self.samples.astype(np.float32)
+
+
+def _fits_single(size: float) -> bool:
+    return 1 / SINGLE_RANGE < size < SINGLE_RANGE

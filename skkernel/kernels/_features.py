@@ -1,5 +1,6 @@
 """Explicit feature maps φ, with K(x, z) = φ(x)·φ(z), for the kernels that have a finite one."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -133,6 +134,7 @@ def _power(base: Map, degree: int, taylor: bool = False) -> Map:
     For a Taylor series the first coordinate is 1, and the coefficient is 1 / Π exponent!.
     """
 
+    @functools.cache
     def steps() -> list[tuple[Array, Array, Array]]:
         """For each degree: the shorter product, the coordinate and the factor of each product."""
         found, last, repeats = [], np.zeros(1, int), np.zeros(1, int)

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def dual_formula_of(kernel: Any, X: Data) -> tuple[Formula, int]:
         return Formula(root, X.shape[0]), len(theta)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
     """The part of the data that a kernel sees, while its term of the expression is traced."""
 
@@ -138,13 +139,13 @@ class Scope:
         return term
 
     def twin(self, kernel: Any) -> Any:
-        """A copy of the kernel whose tunable parameters are float64, or dual numbers."""
+        """The kernel, or a copy of it, with tunable parameters in float64 or as dual numbers."""
         state = vars(kernel)
-        names = sorted([name for name in state if name + "_bounds" in state])
+        kept = (str, NoneType, float) if self.theta is None else (str, NoneType)
+        names = [n for n in state if n + "_bounds" in state and not isinstance(state[n], kept)]
         twin = copy.copy(kernel) if names else kernel
-        for name in names:
-            if not isinstance(state[name], str | None):
-                vars(twin)[name] = self.parameter(state[name], state[f"{name}_bounds"])
+        for name in sorted(names):
+            vars(twin)[name] = self.parameter(state[name], state[f"{name}_bounds"])
         return twin
 
     def parameter(self, given: Any, bounds: Any) -> Any:
