@@ -96,7 +96,13 @@ class BaseKernel(Operators, Parameterized):
         check_power(exponent)
         return super().__pow__(int(exponent))
 
+    def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
+        """What `_with_gradient` gives, if there is a way that spares the cost of tracing."""
+        return None
+
     def _with_gradient(self, X: Data) -> tuple[Array, Array]:
+        if (found := self._quick_gradient(X)) and _all_finite(found[0]):
+            return found
         try:
             formula, size = dual_formula_of(self, X)
             cost = size * X.shape[0] ** 2 * PASS * formula.cost
@@ -177,11 +183,8 @@ class ProfileKernel(BaseKernel):
     def _term(self, scope: Scope) -> Any:
         return scope.profile(self._statistic(), self)
 
-    def _with_gradient(self, X: Data) -> tuple[Array, Array]:
-        out = with_gradient(self, X) if isinstance(X, np.ndarray) and not self.uses_norms else None
-        if out is None or not np.isfinite(out[0]).all():
-            return super()._with_gradient(X)
-        return out[0], out[1:].transpose(1, 2, 0)
+    def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
+        return with_gradient(self, X) if isinstance(X, np.ndarray) and not self.uses_norms else None
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""
@@ -195,8 +198,12 @@ def _gram_matrix(formula: Formula) -> Array:
     return _finite(K)
 
 
+def _all_finite(values: Array) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # quicker than `all`
+
+
 def _finite(values: Array) -> Array:
-    if not np.isfinite(values).all():
+    if not _all_finite(values):
         raise ValueError(
             "The kernel's values are not finite. Scale the data, or choose other parameters."
         )

@@ -13,8 +13,10 @@ from skkernel._data import Array, Data
 from skkernel._pairwise._derivative import plain
 from skkernel._pairwise._expression import COLUMN, EXACT_DIAGONAL, ROW, Symbol
 from skkernel._pairwise._formula import TINY
+from skkernel._runtime._costs import DOUBLE, PASS
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
+from skkernel.kernels._recording import TRACING
 from skkernel.kernels._scope import Scope, is_called
 from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate
 
@@ -47,15 +49,16 @@ class Composite(BaseKernel):
         parts = self._parts().values()
         return all(isinstance(part, sk.Kernel) and part.is_stationary() for part in parts)
 
-    def _with_gradient(self, X: Data) -> tuple[Array, Array]:
+    def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
         # scikit-learn's kernels refuse sparse input, and a function has no gradient.
+        if DOUBLE * PASS * X.shape[0] ** 2 > TRACING or sparse.issparse(X) or is_called(self):
+            return None
         with np.errstate(all="ignore"):
-            found = not (sparse.issparse(X) or is_called(self)) and self._chain_rule(X)
-        return found if found and np.isfinite(found[0]).all() else super()._with_gradient(X)
+            return self._chain_rule(X)
 
     @abstractmethod
     def _chain_rule(self, X: Data) -> tuple[Array, Array] | None:
-        """The Gram matrix and its gradient from those of the parts, which spares the tracing."""
+        """The Gram matrix and its gradient from those of the parts."""
 
 
 class Normalized(Composite):
@@ -79,9 +82,9 @@ class Normalized(Composite):
     def _term(self, scope: Scope) -> Any:
         K = Symbol.of(scope.term(self.kernel))
         # This is not finite, and so an error, if K is negative, infinite or subnormal.
-        scale = np.where(K == 0, 0, np.sqrt(K) * (1 / K))
+        scale = np.where(is_zero := K == 0, 0, np.sqrt(K) * (1 / K))
         cosine = K * (Symbol(ROW, scale) * Symbol(COLUMN, scale))
-        return Symbol(EXACT_DIAGONAL, cosine, np.where(K == 0, 0, 1))
+        return Symbol(EXACT_DIAGONAL, cosine, np.where(is_zero, 0, 1))
 
     def _chain_rule(self, X: Data) -> tuple[Array, Array] | None:
         K, slopes = self.kernel(X, eval_gradient=True)

@@ -21,21 +21,29 @@ from skkernel._pairwise._expression import (
     Traced,
     evaluate,
 )
+from skkernel._runtime._costs import CALL
+
+TRACING = 400 * CALL  # the fixed cost of a gradient by the general way, which is quicker per entry
 
 _loops: dict[Any, Any] = {}
 
 
-def with_gradient(kernel: Any, X: Array) -> Array | None:
-    """The Gram matrix and then each derivative, or None if the profile needs the general way."""
+def with_gradient(kernel: Any, X: Array) -> tuple[Array, Array] | None:
+    """The Gram matrix and its gradient, or None if they are left to the general way."""
     try:
         tape = Tape(kernel)
     except Exception:  # a true fault comes again when the profile meets arrays
+        return None
+    if tape.scales == 1 and len(X) * X.size / 2 > TRACING:  # that way mirrors half the entries
         return None
     kernel._statistic().check(X, tape.scales)
     key = type(kernel).profile, kernel.statistic, tape.output, tape.scales, *tape.free, *tape.steps
     if (loop := _loops.get(key, ...)) is ...:
         loop = _loops[key] = _checked_loop(kernel, X.shape[1])
-    return loop and loop(X, [np.array(tape.numbers)])
+    if loop is None:
+        return None
+    out = loop(X, [np.array(tape.numbers)])
+    return out[0], out[1:].transpose(1, 2, 0)
 
 
 class Tape:
@@ -82,14 +90,28 @@ class Tape:
             return evaluate(steps[: position + 1], [position], read)[0]
 
         if self.scales > 1:
-            # Where the statistic first meets the vector, step 1, it has only been multiplied.
-            reads = [{0}, {1}]
-            while reads[-1] != {0, 1}:
-                operation, used = steps[len(reads)]
-                reads.append({r for a in used if not isinstance(operation, str) for r in reads[a]})
-            factor = replay(len(reads) - 1, 1.0)
-            steps[len(reads) - 1] = (lambda distance: distance * factor), (0,)
+            factor = replay(weighted := self._weighted_step(), 1.0)
+            steps[weighted] = (lambda distance: distance * factor), (0,)
         return Expression([replay(self.output, statistic)])
+
+    def _weighted_step(self) -> int:
+        """The step that is the statistic times a function of the vector, which is step 1."""
+        varying, last = self._dependents({0}), 0
+        for i, (operation, used) in enumerate(self.steps):
+            divides = operation is np.divide and used[0] == last
+            multiplies = divides or operation in (np.multiply, np.negative)
+            if multiplies and [a for a in used if a in varying] == [last]:
+                last = i
+        if self.output in self._dependents({0, 1}, but=last):
+            raise TypeError("The statistic or the vector has another use.")
+        return last
+
+    def _dependents(self, found: set[int], but: int | None = None) -> set[int]:
+        """These steps, and all that depend on them other than through step `but`."""
+        for i, (operation, used) in enumerate(self.steps):
+            if i != but and not isinstance(operation, str) and found.intersection(used):
+                found.add(i)
+        return found
 
 
 class Recorded(Traced):
