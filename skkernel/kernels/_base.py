@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import check
 from skkernel._data import Array, Data, as_numbers, as_samples, take
-from skkernel._pairwise._formula import Formula
+from skkernel._pairwise._formula import Fitted, Formula
 from skkernel._pairwise._gradient import gradient
 from skkernel._pairwise._statistics import FeatureSum
 from skkernel._pairwise._tiles import Tiles, workers_for
@@ -78,8 +78,8 @@ class BaseKernel(Operators, Parameterized):
         validate(self)
         return _finite(formula_of(self, self._samples(X), largest=0, by_term=True).diagonal)
 
-    def _matrix(self, X: Data) -> Array:
-        return _gram_matrix(formula_of(self, X, by_term=True))
+    def _matrix(self, X: Data, fitted: Fitted | None = None) -> Array:
+        return _gram_matrix(formula_of(self, X, fitted, by_term=True))
 
     def _samples(self, X: Data) -> Data:
         if not self.requires_vector_input:
@@ -109,19 +109,18 @@ class BaseKernel(Operators, Parameterized):
             with workers_for(cost, formula.opaque) as workers:
                 slopes = gradient(formula, size, workers)
         except TypeError:  # some step has no known derivative
-            formula = formula_of(self, X, by_term=True)
-            slopes = self._differences(X, formula)
+            return self._differences(X)
         return _gram_matrix(formula), slopes.transpose(1, 2, 0)
 
-    def _differences(self, X: Data, formula: Formula) -> Array:
-        theta, moved, K = self.theta, clone(self), _gram_matrix(formula)
+    def _differences(self, X: Data) -> tuple[Array, Array]:
+        theta, moved, fitted = self.theta, clone(self), Fitted()
+        K = self._matrix(X, fitted)
         slopes = np.zeros((len(theta), *K.shape))
         for slope, direction in zip(slopes, np.eye(len(theta)), strict=True):
             for steps, weight in enumerate(DIFFERENCES, 1):
                 moved.theta = theta - steps * STEP * direction
-                other = formula_of(moved, X, dict(formula.fitted), by_term=True)
-                slope += weight / STEP * (_gram_matrix(other) - K)
-        return slopes
+                slope += weight / STEP * (moved._matrix(X, fitted.copy()) - K)
+        return K, slopes.transpose(1, 2, 0)
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""
@@ -184,7 +183,8 @@ class ProfileKernel(BaseKernel):
         return scope.profile(self._statistic(), self)
 
     def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
-        return with_gradient(self, X) if isinstance(X, np.ndarray) and not self.uses_norms else None
+        dense = self.requires_vector_input and isinstance(X, np.ndarray)
+        return with_gradient(self, X) if dense and not self.uses_norms else None
 
     def is_stationary(self) -> bool:
         """Whether the kernel depends on x − z only."""

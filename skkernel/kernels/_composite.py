@@ -12,7 +12,7 @@ from skkernel._checks import NON_NEGATIVE
 from skkernel._data import Array, Data
 from skkernel._pairwise._derivative import plain
 from skkernel._pairwise._expression import COLUMN, EXACT_DIAGONAL, ROW, Symbol
-from skkernel._pairwise._formula import TINY
+from skkernel._pairwise._formula import HUGE, TINY
 from skkernel._runtime._costs import DOUBLE, PASS
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
@@ -54,7 +54,8 @@ class Composite(BaseKernel):
         if DOUBLE * PASS * X.shape[0] ** 2 > TRACING or sparse.issparse(X) or is_called(self):
             return None
         with np.errstate(all="ignore"):
-            return self._chain_rule(X)
+            found = self._chain_rule(X)
+        return found if found and np.isfinite(found[1]).all() else None
 
     @abstractmethod
     def _chain_rule(self, X: Data) -> tuple[Array, Array] | None:
@@ -88,11 +89,12 @@ class Normalized(Composite):
 
     def _chain_rule(self, X: Data) -> tuple[Array, Array] | None:
         K, slopes = self.kernel(X, eval_gradient=True)
-        if not (norms := K.diagonal()).min() > TINY:
+        if not TINY < (norms := K.diagonal()).min() <= norms.max() < HUGE:
             return None
-        scales, rates = np.outer(norms**-0.5, norms**-0.5), slopes.diagonal() / norms / 2
+        scales = np.outer(norms**-0.5, norms**-0.5)
+        rates = slopes.diagonal() / norms / 2  # the derivatives of log √K(x, x)
         cosines = K * scales
-        cosines.flat[:: len(K) + 1] = norms / norms
+        np.fill_diagonal(cosines, 1)
         slopes = slopes.transpose(2, 0, 1) * scales - cosines * (rates[:, None] + rates[..., None])
         return cosines, slopes.transpose(1, 2, 0)
 

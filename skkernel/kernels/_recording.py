@@ -25,7 +25,7 @@ from skkernel._runtime._costs import CALL
 
 TRACING = 400 * CALL  # the fixed cost of a gradient by the general way, which is quicker per entry
 
-_loops: dict[Any, Any] = {}
+_loops: dict[Any, Any] = {}  # by profile and steps; None if they are left to the general way
 
 
 def with_gradient(kernel: Any, X: Array) -> tuple[Array, Array] | None:
@@ -38,8 +38,8 @@ def with_gradient(kernel: Any, X: Array) -> tuple[Array, Array] | None:
         return None
     kernel._statistic().check(X, tape.scales)
     key = type(kernel).profile, kernel.statistic, tape.output, tape.scales, *tape.free, *tape.steps
-    if (loop := _loops.get(key, ...)) is ...:
-        loop = _loops[key] = _checked_loop(kernel, X.shape[1])
+    if (loop := _loops.get(key)) is None and key not in _loops:
+        loop = _loops[key] = _checked_loop(kernel, tape, X.shape[1])
     if loop is None:
         return None
     out = loop(X, [np.array(tape.numbers)])
@@ -139,7 +139,7 @@ class Recorded(Traced):
         return Recorded(tape, len(steps) - 1)
 
 
-def _checked_loop(kernel: Any, width: int) -> Any:
+def _checked_loop(kernel: Any, tape: Tape, width: int) -> Any:
     """The machine code, if it agrees with the kernel: a profile can tell what it is given.
 
     The test takes arbitrary parameters, since at values such as 1 a mistake may not show.
@@ -151,9 +151,10 @@ def _checked_loop(kernel: Any, width: int) -> Any:
     for name, value in kernel._free().items():
         vars(kernel)[name] = random.uniform(0.5, 1, value.shape)[()]
     try:
-        tape = Tape(kernel)
         loop = GradientLoop(tape.expression(), kernel.statistic, tape.free, tape.scales > 1)
-        got, wanted = loop(rows, [np.array(tape.numbers)])[0], kernel._matrix(rows)
-    except Exception:
+        if (moved := Tape(kernel)).steps != tape.steps:
+            return None
+        got, wanted = loop(rows, [np.array(moved.numbers)])[0], kernel._matrix(rows)
+    except Exception:  # a step cannot be compiled, or the general way will name the fault
         return None
     return loop if np.allclose(got, wanted, rtol=1e-9, atol=1e-12) else None

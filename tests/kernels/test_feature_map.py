@@ -1,3 +1,5 @@
+"""Explicit feature maps: their coordinates, names, sizes and limits."""
+
 import math
 
 import numpy as np
@@ -94,6 +96,13 @@ def test_the_gaussian_is_its_taylor_series(kernel, order):
 def test_only_the_transformer_copies_a_linear_map():
     assert features(Linear(), X) is X
     assert not np.shares_memory(FeatureMap(Linear()).fit_transform(X), X)
+    S = sparse.csr_array(X)
+    assert not np.shares_memory(FeatureMap(Linear()).fit_transform(S).data, S.data)
+
+
+def test_many_rows_are_mapped_in_blocks():
+    phi = FeatureMap(Polynomial(4)).fit(X)
+    assert_allclose(phi.transform(np.tile(X, (200, 1))), np.tile(phi.transform(X), (200, 1)))
 
 
 @pytest.mark.parametrize(

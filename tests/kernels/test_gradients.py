@@ -1,4 +1,4 @@
-"""The quick ways to a gradient: recorded profiles, and the chain rule of composites."""
+"""Gradients in theta: by recorded profiles and the chain rule, and by the traced formula."""
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,15 @@ from skkernel.kernels import (
     Normalized,
     Polynomial,
     ProfileKernel,
+    Sigmoid,
+    Subsequence,
     WeightedSum,
     _base,
     _recording,
 )
 
-X = np.random.default_rng(0).normal(size=(30, 3))
+MANY = np.random.default_rng(0).normal(size=(150, 3))  # enough for the fused loop
+X = MANY[:30]
 SQUARED, SCALES = cdist(X, X, "sqeuclidean"), np.array([1.0, 2.0, 5.0])
 
 
@@ -65,18 +68,24 @@ def assert_matches_differences(kernel, samples):
         own(rational, SCALES, power=np.float32(0.7)),
         own(rational, 3, power_bounds=(0.1, 10)),
         own(in_place, list(SCALES)),
-        own(lambda d, scale, power: np.tanh(d / scale / scale), SCALES),
         WeightedSum([("a", Linear()), ("b", own(rational)), ("c", Gaussian())], [2, 3, 0]),
         WeightedSum([("a", 2 * sk.RBF(SCALES)), ("b", Laplacian() ** 2)], [2, 3], "fixed"),
         Normalized(Polynomial(3, 0.5) + 2 * Gaussian(SCALES)),
-        Columns(Normalized(Polynomial()), [0, 2]),
+        Normalized(sk.Matern(SCALES, nu=0.5) * sk.RationalQuadratic(2, 3) + sk.DotProduct(2) ** 2),
+        WeightedSum([("a", Sigmoid(0.2, -1)), ("b", Columns(Laplacian([1, 2]), [0, 2]))]),
+        WeightedSum([("a", Gaussian(2, "fixed") + 0 * Linear())], weights=[2]),
     ],
     ids=lambda kernel: repr(kernel)[:30],
 )
-def test_small_gradients_need_no_tracing(kernel, monkeypatch):
-    monkeypatch.setattr(_base, "dual_formula_of", None)
-    assert_matches_differences(kernel, X)
-    assert_matches_differences(kernel, pd.DataFrame(X))
+def test_both_ways_are_analytic(kernel, monkeypatch):
+    monkeypatch.setattr(_base.BaseKernel, "_differences", None)
+    with monkeypatch.context() as patch:
+        patch.setattr(_base, "dual_formula_of", None)
+        assert_matches_differences(kernel, X)
+        assert_matches_differences(kernel, pd.DataFrame(X))
+    monkeypatch.setattr(type(kernel), "_quick_gradient", lambda *_: None)
+    for samples in X, MANY:
+        assert_matches_differences(kernel, samples)
 
 
 @pytest.mark.parametrize(
@@ -85,15 +94,48 @@ def test_small_gradients_need_no_tracing(kernel, monkeypatch):
         (own(rational, SCALES, power_bounds=(0.1, 10)), X),
         (own(lambda d, scale, power: np.exp(-d / scale) + d, SCALES), X),
         (own(lambda d, scale, power: np.exp(-d / (scale * SCALES))), X),
+        (own(lambda d, scale, power: np.exp(-np.sqrt(d) / scale), SCALES), X),
+        (WeightedSum([("a", Gaussian(0.01) ** 0)]), X),
         (own(lambda d, scale, power: np.cos(d / scale)), X),
         (Normalized(Polynomial(coef0=0)), np.vstack([X, [0, 0, 0]])),
         (WeightedSum([("a", sk.RBF()), ("b", Gaussian())]), sparse.csr_array(X)),
         (WeightedSum([("a", np.inner), ("b", Gaussian())]), X),
     ],
-    ids=range(7),
 )
-def test_other_kernels_take_the_general_way(kernel, samples):
+def test_other_kernels_take_the_general_way(kernel, samples, monkeypatch):
+    monkeypatch.setattr(_base.BaseKernel, "_differences", None)
     assert_matches_differences(kernel, samples)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (Gaussian(0.7), sk.RBF(0.7)),
+        (Gaussian([1, 2, 3]), sk.RBF([1, 2, 3])),
+        (Normalized(Gaussian(2) * sk.Matern(3)), sk.RBF(2) * sk.Matern(3)),
+        (WeightedSum([("a", Gaussian(2))], [3]), sk.RBF(2) * 3.0),
+    ],
+)
+def test_gradient_equals_scikit_learns(ours, theirs):
+    assert_allclose(ours(X, eval_gradient=True)[1], theirs(X, eval_gradient=True)[1], atol=1e-10)
+
+
+def test_gradient_in_closed_form():
+    dot = X @ X.T
+    slope = 3 * (2 + dot / 2) ** 2
+    gradient = Polynomial(3, gamma=0.5, coef0=2)(X, eval_gradient=True)[1]
+    assert_allclose(gradient, np.dstack([2 * slope, dot / 2 * slope]), atol=1e-8)
+    # At its upper limit. The kernel is decay ** 5.
+    gradient = Subsequence(k=2, decay=1)(["ab", "axb"], eval_gradient=True)[1]
+    assert_allclose(gradient[0, 1], 5)
+    with pytest.raises(ValueError, match="Y is None"):
+        Gaussian()(X, X, eval_gradient=True)
+
+
+def test_a_vector_may_divide_the_distance_twice():
+    kernel = own(lambda d, scale, power: np.tanh(d / scale / scale), SCALES)
+    for samples in X, sparse.csr_array(X):
+        assert_matches_differences(kernel, samples)
 
 
 def test_a_cutoff_on_the_plain_distance_is_not_scaled():

@@ -183,31 +183,6 @@ def test_zeros_stay_out_of_theta():
     assert kernel.bounds.shape == (2, 2)
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        (Gaussian(0.7), sk.RBF(0.7)),
-        (Gaussian([1, 2, 3]), sk.RBF([1, 2, 3])),
-        (Normalized(Gaussian(2) * sk.Matern(3)), sk.RBF(2) * sk.Matern(3)),
-        (WeightedSum([("a", Gaussian(2))], [3]), sk.RBF(2) * 3.0),
-    ],
-)
-def test_gradient_equals_scikit_learns(ours, theirs):
-    assert_allclose(ours(X, eval_gradient=True)[1], theirs(X, eval_gradient=True)[1], atol=1e-10)
-
-
-def test_gradient_in_closed_form():
-    dot = X @ X.T
-    slope = 3 * (2 + dot / 2) ** 2
-    gradient = Polynomial(3, gamma=0.5, coef0=2)(X, eval_gradient=True)[1]
-    assert_allclose(gradient, np.dstack([2 * slope, dot / 2 * slope]), atol=1e-8)
-    # At its upper limit. The kernel is decay ** 5.
-    gradient = Subsequence(k=2, decay=1)(["ab", "axb"], eval_gradient=True)[1]
-    assert_allclose(gradient[0, 1], 5)
-    with pytest.raises(ValueError, match="Y is None"):
-        Gaussian()(X, X, eval_gradient=True)
-
-
 def test_repr():
     assert repr(Gaussian(np.array([1.5, 2]))) == "Gaussian(sigma=[1.5, 2.0])"
     assert repr(Laplacian(np.float64(2), "fixed")) == "Laplacian(sigma=2.0, sigma_bounds='fixed')"

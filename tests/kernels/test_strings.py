@@ -32,6 +32,10 @@ def random_strings(letters, n, length):
     return ["".join(row) for row in np.random.default_rng(0).choice(list(letters), (n, length))]
 
 
+def statistic_of(kernel, strings):
+    return formula_of(kernel, np.array(strings)).statistics[0]
+
+
 @pytest.mark.parametrize(
     ("letters", "k", "layout"),
     [
@@ -46,8 +50,7 @@ def test_spectrum_equals_count_vectorizer(letters, k, layout):
     counts = CountVectorizer(analyzer="char", ngram_range=(k, k), lowercase=False).fit_transform(
         strings
     )
-    (statistic,) = formula_of(Spectrum(k), np.array(strings[:200])).statistics
-    assert statistic.layout.left == layout
+    assert statistic_of(Spectrum(k), strings[:200]).layout.left == layout
     assert_array_equal(Spectrum(k)(strings[:200], strings), (counts[:200] @ counts.T).toarray())
 
 
@@ -64,10 +67,8 @@ def test_mismatch_equals_its_kernel_on_words():
 def test_mismatch_has_two_ways_to_one_value(k, m):
     few, kernel = random_strings("acg", 30, 40), Mismatch(k, m, alphabet_size=20)
     many = few + random_strings("abcdefghijklmnop", 100, 40)
-    assert [formula_of(kernel, np.array(X)).statistics[0].matrix is None for X in (few, many)] == [
-        False,
-        True,
-    ]
+    assert statistic_of(kernel, few).matrix is not None
+    assert statistic_of(kernel, many).matrix is None
     assert_array_equal(kernel(few, many), kernel(many)[:30])
     assert_allclose(Normalized(kernel)(few, many), Normalized(kernel)(many)[:30], rtol=1e-12)
 
@@ -75,12 +76,8 @@ def test_mismatch_has_two_ways_to_one_value(k, m):
 def test_subsequence_has_two_ways_to_one_value():
     strings = random_strings("acgt", 40, 300)
     kernel, wide = Subsequence(k=4), [*strings, "bdefhijklmnopqrs"]
-    assert [
-        formula_of(kernel, np.array(X)).statistics[0].layout is not None for X in (strings, wide)
-    ] == [
-        True,
-        False,
-    ]
+    assert statistic_of(kernel, strings).layout is not None
+    assert statistic_of(kernel, wide).layout is None
     assert_allclose(kernel(strings, wide[-3:]), kernel(wide, wide[-3:])[:-1], rtol=1e-12)
 
 
@@ -220,11 +217,11 @@ def test_subsequences_of_uneven_strings_in_short_calls(features, steps, monkeypa
 def test_a_very_long_string_can_be_given_up(statistic, monkeypatch):
     X, calls = ["abcdefghijklmnopqrstuvwxyz" * 250_000, "abc"], itertools.count()
 
-    def check():
+    def check(workers):
         if next(calls) == 2:
             raise InterruptedError
 
-    monkeypatch.setattr(Workers, "check", lambda workers: check())
+    monkeypatch.setattr(Workers, "check", check)
     with Workers(), pytest.raises(InterruptedError):
         statistic().fit(X)
 

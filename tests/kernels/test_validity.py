@@ -1,3 +1,5 @@
+"""`check_kernel`, on functions, kernel objects and matrices."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -48,19 +50,6 @@ def test_any_samples():
         assert check_kernel(kernel, sparse.csr_array(X))
 
 
-@pytest.mark.parametrize(
-    ("kernel", "message"),
-    [
-        ("rbf", "Expected a kernel"),
-        (np.subtract, "shape"),
-        (lambda A, B: np.nan * A @ B.T, "finite"),
-    ],
-)
-def test_errors(kernel, message):
-    with pytest.raises(ValueError, match=message):
-        check_kernel(kernel, X)
-
-
 @pytest.mark.parametrize("container", [np.asarray, np.float32, np.ndarray.tolist, sparse.csr_array])
 def test_a_matrix_is_judged_like_its_kernel(container):
     for kernel, valid in (Linear(), True), (Sigmoid(), False):
@@ -74,17 +63,16 @@ def test_a_matrix_is_judged_like_its_kernel(container):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["rbf", X], "Expected a kernel"),
+        ([np.subtract, X], "shape"),
+        ([lambda A, B: np.nan * A @ B.T, X], "finite"),
+        (["precomputed"], "got 'precomputed' without X"),
         ([X], "square"),
         ([np.full((2, 2), np.nan)], "NaN"),
         ([Linear()], "without X"),
         ([X @ X.T, X], "with X"),
     ],
 )
-def test_errors_with_a_matrix(arguments, message):
+def test_errors(arguments, message):
     with pytest.raises(ValueError, match=message):
         check_kernel(*arguments)
-
-
-def test_precomputed_needs_its_matrix():
-    with pytest.raises(ValueError, match="got 'precomputed' without X"):
-        check_kernel("precomputed")

@@ -109,11 +109,8 @@ def test_offsets_and_far_clusters_cost_no_accuracy(kernel, metric, rate, far, pa
 def test_rounding_covers_float32_on_large_values(kernel):
     Z = np.random.default_rng(0).normal(size=(400, 3)) * 100
     formula = formula_of(kernel, Z)
-    assert (
-        abs(tiles(formula, dtype=np.float32).matrix(Workers()) - kernel(Z)).max()
-        <= formula.rounding
-        < 0.1
-    )
+    single = tiles(formula, dtype=np.float32).matrix(Workers())
+    assert abs(single - kernel(Z)).max() <= formula.rounding < 0.1
 
 
 def test_float32_is_refused_where_it_would_overflow_before_normalising():

@@ -7,24 +7,16 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 from scipy.spatial.distance import cdist
-from sklearn.gaussian_process import kernels as sk
 from sklearn.metrics.pairwise import chi2_kernel
 
 from skkernel import DualSVC
 from skkernel._runtime._threads import Workers
 from skkernel.kernels import (
     Chi2,
-    Columns,
     Gaussian,
     Laplacian,
-    Linear,
-    Normalized,
-    Polynomial,
     ProfileKernel,
-    Sigmoid,
-    WeightedSum,
 )
-from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._scope import formula_of
 from tests.common import tiles
 
@@ -86,7 +78,8 @@ def test_a_profile_gives_what_numpy_gives(name):
     assert (tiles(formula_of(kernel, X))._fused(K.shape, 0) is not None) == (name in FUSED)
     up, down = (function(SQUARED.copy(), 2 * math.exp(step)) for step in (1e-7, -1e-7))
     smooth = (abs(SQUARED - 2) > 0.01) & (abs(SQUARED - 4) > 0.02)
-    assert_allclose(gradient[smooth, 0], (up - down)[smooth] / 2e-7, atol=1e-6)
+    for slopes in gradient, kernel(sparse.csr_array(X), eval_gradient=True)[1]:  # both ways
+        assert_allclose(slopes[smooth, 0], (up - down)[smooth] / 2e-7, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -150,32 +143,6 @@ def test_any_distance_takes_a_scale_for_each_feature(kernel, expected, container
 def test_a_vector_that_scales_no_distance_is_refused(kernel):
     with pytest.raises(ValueError, match="value for each feature"):
         kernel(X[:3])
-
-
-@pytest.mark.parametrize(
-    "kernel",
-    [
-        Gaussian(SCALES),
-        Laplacian(SCALES),
-        make(lambda d, s: np.exp(-np.sqrt(d) / s), scale=SCALES),
-        Normalized(Polynomial(3, 0.5) + 2 * Gaussian(SCALES)),
-        Normalized(sk.Matern(SCALES, nu=0.5) * sk.RationalQuadratic(2, 3) + sk.DotProduct(2) ** 2),
-        WeightedSum(
-            [("a", Sigmoid(0.2, -1)), ("b", Gaussian()), ("c", Columns(Laplacian([1, 2]), [0, 2]))],
-            weights=[2, 0, 3],
-        ),
-        WeightedSum([("a", Gaussian(2, "fixed") + 0 * Linear())], weights=[2]),
-    ],
-    ids=lambda kernel: repr(kernel)[:30],
-)
-@pytest.mark.parametrize("n", [20, 150])
-def test_gradients_are_analytic(kernel, n, monkeypatch):
-    monkeypatch.setattr(BaseKernel, "_differences", None)
-    gradient = kernel(X[:n], eval_gradient=True)[1]
-    assert gradient.shape == (n, n, kernel.n_dims)
-    for k, step in enumerate(1e-6 * np.eye(kernel.n_dims)):
-        up, down = (kernel.clone_with_theta(kernel.theta + s)(X[:n]) for s in (step, -step))
-        assert_allclose(gradient[..., k], (up - down) / 2e-6, atol=1e-7)
 
 
 def test_all_widths_share_one_compiled_loop():
