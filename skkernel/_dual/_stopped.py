@@ -1,6 +1,7 @@
 """The certificate, on all rows, of a machine that was trained on a sample of them.
 
 Any model is a primal point, and any feasible β a dual one. The optimum lies between the two.
+The argument `products` is Kβ, to float32's precision.
 """
 
 import math
@@ -21,13 +22,10 @@ BLOCK = 512
 
 
 def certify_extended(dual: Dual, beta: Array, products: Array) -> Machine:
-    """For a β that is feasible with 0 on the other rows. The offsets are the best for all rows.
-
-    `products` is Kβ to float32's precision.
-    """
+    """For a β that is feasible with 0 on the other rows. The offsets are the best for all rows."""
     problem = dual.problem
     beta, neg_gradient = as_point(problem, beta, products)
-    if any(problem.totals):  # a sample's two variables make up the sums, and cancel
+    if any(problem.totals):  # under a nu, each row's two variables grow alike to make up the sums
         room = np.minimum(*np.split(problem.upper - problem.lower - abs(beta), 2))
         rest = (problem.totals[1] - beta[beta > 0].sum()) / (room.sum() or 1) * room
         beta += np.concatenate([rest, -rest])

@@ -55,7 +55,7 @@ def centred(K: Array) -> Array:
 
 
 def first_weights(count: int, p: float, earlier: Array | None, hard: bool) -> Array:
-    """Those of the last fit, or else equal ones."""
+    """Those of the last fit, or else equal ones. A hard margin may need every kernel."""
     if earlier is None or len(earlier) != count or math.isinf(p):
         return np.full(count, count ** (-1 / p))
     weights = np.maximum(earlier, hard * HARD_SHARE / count)
@@ -93,7 +93,9 @@ class Learner:
         plain = replace(self.problems, folds=None)
         early = replace(self, problems=plain, settings=_share_of_time(self.settings, ROUNDS_SHARE))
         best, rounds, checkpoint = early._rounds(weights, guess, report)
-        calibrated, _ = self._solve_in_time(best.weights, self.settings, best.machines.beta, None)
+        # If only the folds are left for a resumed fit, it finishes them.
+        last = checkpoint if self.resumed and best.shortfall(self.settings.tol) <= 1 else None
+        calibrated, _ = self._solve_in_time(best.weights, self.settings, best.machines.beta, last)
         best.machines.held_out = calibrated.held_out
         if calibrated.out_of_time.any():
             best.machines.out_of_time[:], best.machines.shortfalls[:] = True, np.inf

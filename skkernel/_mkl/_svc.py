@@ -125,7 +125,7 @@ class MultipleKernelSVC(DualClassifier):
                 "kernels must be a non-empty list of kernels, such as Gaussian(), or of"
                 f" (name, kernel) pairs, or 'precomputed'; got {self.kernels!r}."
             )
-        if taken := parts(WeightedSum(named)).keys() & self.get_params(deep=False).keys():
+        if taken := parts(WeightedSum(named)).keys() & self._arguments.keys():
             raise ValueError(f"kernels cannot use the name {min(taken)!r}, which is an argument's.")
         return super().fit(X, y, sample_weight)
 
@@ -175,15 +175,14 @@ class MultipleKernelSVC(DualClassifier):
         if stack is None:
             grams, settings = _planned_grams(training, self.C, workers)
         else:
-            grams, settings = grams_of(stack, training.data, workers), training.settings
-        grams = held_if_small(grams, settings.memory)
+            settings = training.settings
+            grams = held_if_small(grams_of(stack, training.data, workers), settings.memory)
         key, resumed, hard = None, None, math.isinf(self.C)
         if self.max_time:
             key, resumed = last_checkpoint(earlier, training, grams, formulation, self.p, stack)
-        weights = earlier.get("weights_")
-        weights = (
-            earlier["weights_"] if resumed else first_weights(len(grams), self.p, weights, hard)
-        )
+        weights: Any = earlier.get("weights_")
+        if not resumed:
+            weights = first_weights(len(grams), self.p, weights, hard)
         learner = Learner(
             grams, self.p, problems, formulation, settings, self.max_rounds, hard, resumed
         )
@@ -230,7 +229,7 @@ def _planned_grams(training: Training, C: float, workers: Workers) -> tuple[list
         _kernel.gram_of(k, X, training.origin, workers, memory / len(kernels), training.largest(C))
         for _, k in kernels
     ]
-    room = memory / 2
+    grams, room = held_if_small(grams, memory), memory / 2
     for m in np.argsort([-gram.cost for gram in grams], kind="stable"):
         grams[m] = store(grams[m], room, READS)
         room -= grams[m].nbytes

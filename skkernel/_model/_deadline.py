@@ -61,7 +61,7 @@ def solve_in_time(
 ) -> tuple[Machines, Checkpoint]:
     """The best machines that `settings.deadline` allows, with their certificate on all samples.
 
-    From the checkpoint of a fit of the same problem it gets further, however short the time.
+    From the checkpoint of a fit of the same problem, it gets further, however short the time.
     """
     samples, n = Subsamples(gram, problems, formulation, resumed), len(gram)
     grace, guess = GRACE * (settings.deadline - time.time()), resumed.beta if resumed else guess
@@ -73,8 +73,8 @@ def solve_in_time(
         start, end = time.time(), settings.deadline + grace
         if best:
             end -= best.check * best.growth(size)
-        elif resumed:
-            end = max(end, start + finish) if size == n else math.inf
+        elif resumed:  # unfinished folds would be lost, but a solve of all rows can go on later
+            end = max(end, start + finish) if size == n and problems.folds is None else math.inf
         else:
             end = max(end, start + LEAST_TIME) if guess is None else end - check
         own = replace(settings, deadline=end)

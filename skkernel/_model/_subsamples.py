@@ -73,12 +73,9 @@ class Subsamples:
 
         rough = replace(settings, tol=max(settings.tol, FOLD_TOL), skip_certificate=True)
         start = None if guess is None else guess[inside]
-        products = (
-            self._products(guess, inside)[inside] if start is not None and self.known.size else None
-        )
-        (result,) = solve_machines(
-            gram.subset(rows), part, path, rough, start, tick, None, products
-        )
+        known, gram = self.known.size and guess is not None, gram.subset(rows)
+        products = self._products(guess, inside)[inside] if known else None
+        (result,) = solve_machines(gram, part, path, rough, start, tick, products=products)
         if isinstance(result, Exception):
             return result
         beta, held_out = np.zeros(len(problems.y)), np.full(len(problems.y), np.nan)
@@ -101,17 +98,16 @@ class Subsamples:
     def _products(self, beta: Array, wanted: Array) -> Array:
         """Kβ in float32, for the variables that are wanted."""
         products, change = self.known.products.copy(), beta - self.known.beta
+        gram = self.gram.single()
         for first, end in pairwise(self.problems.starts):
             samples, rows = self.problems.samples[first:end], wanted[first:end].nonzero()[0]
             if len(moved := change[first:end].nonzero()[0]) and len(rows):
                 coef = change[first + moved]
-                products[first + rows] += self.gram.single().dot(
-                    samples[moved], coef, samples[rows]
-                )
+                products[first + rows] += gram.dot(samples[moved], coef, samples[rows])
         return products
 
     def pass_time(self, beta: Array) -> float:
-        """The seconds for each machine's Kβ, from the time that a small part of it takes."""
+        """The seconds for a certificate of β, from the time that a small part of Kβ takes."""
         if not len(support := beta.nonzero()[0]):
             return 0.0
         gram, counts = self.gram.single(), np.diff(support.searchsorted(self.problems.starts))
@@ -124,7 +120,7 @@ class Subsamples:
             marks.append(time.time())
         if self.scaled:  # the blocks of the dual point
             entries += np.minimum(counts / 2, BLOCK) @ self.problems.sizes
-        if not self.batched:
+        if not self.batched:  # each certificate's Python code
             entries += len(counts) * 100 * CALL / gram.cost
         return np.diff(marks).min() * entries / (len(rows) * len(columns))
 
@@ -135,11 +131,10 @@ class Subsamples:
         solver = PathSolver(self.gram, problems, [self.formulation], no_steps, beta, silent)
         if self.batched:
             solver.solve_batch(range(len(problems)))
-            # Without a free variable, the batch takes its offset from the two worst outliers.
+            # Without a free variable, the batch's offset depends on the two worst outliers.
             box = (machines.bounds[0] * problems.factor * problems.weight)[problems.samples]
-            solver.results.solved[
-                ~np.logical_or.reduceat(beta % box != 0, problems.starts[:-1])
-            ] = 0
+            free = (beta != 0) & (abs(beta) < box)
+            solver.results.solved[~np.logical_or.reduceat(free, problems.starts[:-1])] = 0
         left = solver.results.solved == 0
         products = self._products(beta, left.repeat(problems.sizes))
         for m in left.nonzero()[0]:

@@ -245,7 +245,7 @@ def test_max_time_keeps_a_useful_model_and_a_true_gap():
     with pytest.warns(ConvergenceWarning, match="Raise max_time"):
         model = MultipleKernelSVC(BY_COLUMN[:3], max_time=1e-9).fit(X, y)
     assert (model.n_rounds_, model.fit_status_) == (1, 1)
-    assert model.tol < true_gap(model, column_grams(X[:, :3]), y) <= model.mkl_gap_ + 1e-9
+    assert model.tol < model.mkl_gap_ == pytest.approx(true_gap(model, column_grams(X[:, :3]), y))
 
 
 @pytest.mark.parametrize("probability", [False, True])
@@ -281,13 +281,16 @@ def test_short_warm_fits_converge_with_a_true_gap_on_the_way(probability, monkey
     """The clock advances at each look, so a fit has time for no more than its first step."""
     monkeypatch.setattr("time.time", itertools.count(step=0.001).__next__)
     X, y = sample(800)
+    grams = column_grams(X[:, :3])
     model = MultipleKernelSVC(
         BY_COLUMN[:3], max_time=1e-9, warm_start=True, probability=probability
     )
     for _ in range(12):
         model.fit(X, y)
-        assert true_gap(model, column_grams(X[:, :3]), y) <= model.mkl_gap_ + 1e-6
-    assert model.mkl_gap_ <= model.tol
+        assert true_gap(model, grams, y) == pytest.approx(model.mkl_gap_, abs=1e-6)
+        if not model.fit_status_:
+            break
+    assert model.fit_status_ == 0
 
 
 # ---- A stack of precomputed kernels

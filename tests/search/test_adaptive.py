@@ -22,7 +22,6 @@ from tests.common import problem
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* edge of the grid")
 
 MOONS, NEW_MOONS = (make_moons(n, noise=0.15, random_state=n) for n in (120, 500))
-METHODS = "grid", "adaptive", "gradient"
 
 
 @pytest.mark.parametrize(
@@ -186,7 +185,7 @@ def test_the_best_model_is_at_hand():
     assert search.C_ > 0
 
 
-@pytest.mark.parametrize("how", METHODS)
+@pytest.mark.parametrize("how", ["grid", "adaptive", "gradient"])
 def test_the_bar_moves_in_small_steps(how, capsys, monkeypatch):
     monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)  # so every update is shown
     DualSVCCV(search=how, verbose=True).fit(*MOONS)

@@ -104,8 +104,8 @@ def test_a_longer_grid_costs_only_its_new_candidates(fits):
     assert len(fits) == 18
 
 
-def scaled_score(factor, *unused):
-    return lambda model, X, y: factor * model.score(X, y) + 0 * len(unused)
+def constant_score(value):
+    return lambda model, X, y: float(bool(value))
 
 
 @pytest.mark.parametrize(
@@ -118,17 +118,17 @@ def scaled_score(factor, *unused):
         ({"kernel": Gaussian(0.5)}, {}),
         ({"class_weight": {0: 2}}, {}),
         ({"return_train_score": True}, {}),
-        ({"scoring": scaled_score(2)}, {}),
+        ({"scoring": constant_score(0)}, {}),
         ({"scoring": lambda model, X, y: 0}, {}),
-        ({"scoring": scaled_score(1, threading.Lock())}, {}),
+        ({"scoring": constant_score(threading.Lock())}, {}),  # which cannot be pickled
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*takes no sample_weight")
 def test_scores_are_not_kept_after_any_change(arguments, data, fits):
     search = DualSVCCV(
-        Cs=[1], kernel_grid={}, cv=KFold(3), scoring=scaled_score(1), warm_start=True
+        Cs=[1], kernel_grid={}, cv=KFold(3), scoring=constant_score(1), warm_start=True
     )
-    search.fit(*MOONS).set_params(scoring=scaled_score(1)).fit(*MOONS)
+    search.fit(*MOONS).set_params(scoring=constant_score(1)).fit(*MOONS)
     assert len(fits) == 3
     search.set_params(**arguments).fit(**{"X": MOONS[0], "y": MOONS[1]} | data)
     assert len(fits) == 6

@@ -15,7 +15,7 @@ XOR = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]), np.array([-1, 1, 1, -1])
 
 
 def make(machine, solver, small=True, **arguments):
-    """cvxopt, which "auto" means on small data, is exact at the default tol; SMO must be asked."""
+    """A machine that solves exactly. cvxopt, which "auto" takes if `small`, does so at any tol."""
     qp = solver == "cvxopt" or (solver == "auto" and small)
     return machine(solver=solver, tol=1e-3 if qp else 1e-8, **arguments)
 

@@ -62,6 +62,12 @@ def stopped(model, *data):
     return time.time() - start
 
 
+def converges(model, *data):
+    """Whether one of the next ten fits does."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return any(model.fit(*data).fit_status_ == 0 for _ in range(10))
+
+
 # With less time than this, the certificate leaves less than a quarter of it for the samples.
 @pytest.mark.parametrize(("classes", "max_time"), [(2, 3), (2, 6), (3, 6)])
 def test_a_stopped_classifier_is_on_time_useful_and_truly_certified(kernel, classes, max_time):
@@ -171,24 +177,26 @@ def test_compiling_is_not_taken_for_the_pace_of_the_certificate(monkeypatch):
     assert DualSVC(max_time=3).fit(*noisy(8000)).fit_status_ == 0
 
 
-def test_a_stopped_model_has_probabilities(kernel):
+def test_a_stopped_model_has_probabilities_and_warm_fits_finish_them(kernel):
     X, y = noisy(3000)
     model = DualSVC(kernel=kernel, max_time=6, probability=True, random_state=0)
     stopped(model, X, y)
     whole = DualSVC(gamma=0.25, probability=True, random_state=0).fit(X, y)
     assert abs(model.predict_proba(X) - whole.predict_proba(X)).mean() < 0.05
+    assert converges(model.set_params(warm_start=True, max_time=1), X, y)
+    assert_allclose(model.predict_proba(X), whole.predict_proba(X), atol=0.01)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_warm_fits_reach_the_optimum_however_short_they_are(machine, ticking):
     X, y = problem(machine(), 1400, classes=3)
-    model, sizes = exact(machine, gamma=0.25, tol=1e-3, max_time=0.01, warm_start=True), []
-    for _ in range(4):
-        model = pickle.loads(pickle.dumps(model.fit(X, y)))
+    model, sizes = machine(gamma=0.25, max_time=0.01, warm_start=True), []
+    for _ in range(3):
+        stopped(model, X, y)
+        model = pickle.loads(pickle.dumps(model))
         sizes.append(len(model.support_))
     assert sizes == sorted(set(sizes))
-    model.set_params(max_time=1e6).fit(X, y)
+    assert converges(model, X, y)
     assert_allclose(model.dual_objective_, machine(gamma=0.25).fit(X, y).dual_objective_, 1e-2)
 
 
@@ -201,10 +209,7 @@ def test_warm_fits_pay_only_for_what_they_change(kernel):
         assert_allclose([*model.kkt_violation_, *model.duality_gap_], [truth.violation, truth.gap])
         assert truth.objective > max(objectives, default=0)
         objectives.append(truth.objective)
-    for _ in range(10):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(X, y)
-    assert model.fit_status_ == 0
+    assert converges(model, X, y)
 
 
 @pytest.mark.parametrize("change", ["row", "label", "kernel", "C"])

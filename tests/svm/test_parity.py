@@ -183,7 +183,7 @@ def test_the_linear_kernel_object_has_coefficients_too():
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-def test_the_counterparts_own_arguments(machine):
+def test_the_counterparts_default_arguments_give_our_default_model(machine):
     model = machine(**counterpart(machine)().get_params())
     X, y = problem(model)
     assert_array_equal(values(model.fit(X, y), X), values(machine().fit(X, y), X))

@@ -120,11 +120,11 @@ def duplicated(model, classes=2):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("machine", [DualSVC, DualSVR, DualOneClassSVM])
 def test_each_duplicate_keeps_within_its_own_bound(machine, solver, container):
-    C = {} if machine is DualOneClassSVM else {"C": 0.3}
-    model = exact(machine, gamma=0.25, solver=solver, **C)
+    penalty = {} if machine is DualOneClassSVM else {"C": 0.3}
+    model = exact(machine, gamma=0.25, solver=solver, **penalty)
     X, y, weight = duplicated(model)
     f = values(model.fit(container(X), y, weight), X)
-    beta, bound = coefficients(model)[0], C.get("C", 1) * weight
+    beta, bound = coefficients(model)[0], penalty.get("C", 1) * weight
     assert_allclose(bell(X, X) @ beta + model.intercept_, f, atol=1e-9)
     assert beta[model.support_].all()
     assert (abs(beta) <= bound).all()
