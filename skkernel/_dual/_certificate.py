@@ -40,23 +40,6 @@ def certify(
     return solution
 
 
-def steepest(problem: Problem, neg_gradient: Array) -> tuple[Array, Array]:
-    """The feasible β that lies farthest along the negative gradient, and the offsets that part its
-    variables on the upper bound from those on the lower. They are the offsets with the least gap.
-    """
-    vertex, offsets = problem.lower.copy(), np.empty(len(problem.totals))
-    for g, total in enumerate(problem.totals):
-        order = (problem.group == g).nonzero()[0]
-        order = order[np.argsort(-neg_gradient[order])]
-        width, wanted = (problem.upper - problem.lower)[order], total - vertex[order].sum()
-        filled = width.cumsum()
-        vertex[order] += np.clip(wanted - filled + width, 0, width)
-        # If the last variable is just full, any offset up to the next will do. Take the middle.
-        ends = filled[:-1].searchsorted([wanted * (1 - 1e-10), wanted * (1 + 1e-10)])
-        offsets[g] = neg_gradient[order[ends]].mean()
-    return vertex, offsets
-
-
 def unit_of(problem: Problem, offsets: Array) -> float:
     return problem.unit or max(0.0, float(offsets[0] - offsets[1]) / 2)
 

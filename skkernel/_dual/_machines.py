@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._certificate import certify, steepest
+from skkernel._dual._certificate import certify
 from skkernel._dual._margin import is_flat
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram, Repeated
@@ -252,7 +252,9 @@ def one_class(gram: Gram, y: Array, weight: Array, factor: Array, *, nu: float, 
     def guess() -> Array:
         """The support vectors are the outermost samples, so start with those in sparse places."""
         sample = np.arange(0, n, n // DENSITY_SAMPLES + 1)
-        return steepest(problem, -gram.dot(sample, weight[sample]))[0]
+        order, beta = np.argsort(gram.dot(sample, weight[sample])), np.zeros(n)
+        beta[order] = np.clip(total - (weight[order].cumsum() - weight[order]), 0, weight[order])
+        return beta
 
     def decode(raw: Solution) -> Machine:
         if gram.sizes[1] > OUTLYING**2 * gram.sizes[0]:  # outliers' rounding has piled up

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._certificate import certify, steepest
+from skkernel._dual._certificate import certify
 from skkernel._dual._machines import Dual, Machine, as_point
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram
@@ -31,7 +31,7 @@ def certify_extended(dual: Dual, beta: Array, products: Array) -> Machine:
         beta += np.concatenate([rest, -rest])
     _refine(dual.gram, problem, beta, neg_gradient)
     hard = np.isinf(problem.upper).any()
-    offsets = None if hard else steepest(problem, neg_gradient)[1]
+    offsets = None if hard else _steepest(problem, neg_gradient)[1]
     return dual.decode(certify(problem, beta, neg_gradient, offsets=offsets))
 
 
@@ -47,7 +47,7 @@ def certify_scaled(dual: Dual, beta: Array, products: Array, offsets: Array) -> 
     excess, squared_norm = neg_gradient - offsets[problem.group], float(beta @ -neg_gradient)
     loss = offsets @ problem.totals + excess @ np.where(excess > 0, problem.upper, problem.lower)
     primal = -(loss**2) / (2 * squared_norm) if loss < 0 < squared_norm else 0.0
-    vertex, _ = steepest(problem, neg_gradient)
+    vertex, _ = _steepest(problem, neg_gradient)
     size = min(BLOCK, int(np.count_nonzero(beta)) // 2 + 1)
     objective = -(_norm_bound(dual.gram, vertex, size) ** 2) / 2
     gap = max(0.0, 1 - primal / objective) if objective else 0.0
@@ -55,6 +55,23 @@ def certify_scaled(dual: Dual, beta: Array, products: Array, offsets: Array) -> 
         unit = solution.unit * np.abs(problem.totals).sum() / abs(beta).sum()
         objective, squared_norm = objective / unit**2, squared_norm / solution.unit**2
     return replace(solution, objective=objective, squared_norm=squared_norm, gap=gap)
+
+
+def _steepest(problem: Problem, neg_gradient: Array) -> tuple[Array, Array]:
+    """The feasible β that lies farthest along the negative gradient, and the offsets that part its
+    variables on the upper bound from those on the lower. They are the offsets with the least gap.
+    """
+    vertex, offsets = problem.lower.copy(), np.empty(len(problem.totals))
+    for g, total in enumerate(problem.totals):
+        order = (problem.group == g).nonzero()[0]
+        order = order[np.argsort(-neg_gradient[order])]
+        width, wanted = (problem.upper - problem.lower)[order], total - vertex[order].sum()
+        filled = width.cumsum()
+        vertex[order] += np.clip(wanted - filled + width, 0, width)
+        # If the last variable is just full, any offset up to the next will do. Take the middle.
+        ends = filled[:-1].searchsorted([wanted * (1 - 1e-10), wanted * (1 + 1e-10)])
+        offsets[g] = neg_gradient[order[ends]].mean()
+    return vertex, offsets
 
 
 def _norm_bound(gram: Gram, beta: Array, size: int) -> float:

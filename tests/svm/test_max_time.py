@@ -163,6 +163,8 @@ def test_hundreds_of_pairs_are_truly_certified(ticking):
     stopped(model, X, y)
     truth = pair_certificates(model, bell(X, X), y)
     assert_allclose(model.duality_gap_, [each.gap for each in truth], rtol=1e-4)
+    stopped(model.set_params(C=1e-6, class_weight=None), X, np.where(np.arange(900) < 450, 0, y))
+    assert not model.predict(X).any()  # no variable is free, and class 0 is by far the largest
 
 
 def test_compiling_is_not_taken_for_the_pace_of_the_certificate(monkeypatch):
