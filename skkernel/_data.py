@@ -21,9 +21,8 @@ LISTED = np.dtype(object, metadata={"container": "list"})
 
 
 def is_frame(X: object) -> bool:
-    return not isinstance(
-        X, np.ndarray | sparse.sparray | sparse.spmatrix
-    ) and nw.dependencies.is_into_dataframe(X)
+    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
+    return not is_array and nw.dependencies.is_into_dataframe(X)
 
 
 def is_listed(X: object) -> bool:

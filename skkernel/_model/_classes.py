@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,9 @@ def encode(y: Array, weight: Array, class_weight: Any) -> tuple[Classes, Array, 
         )
     balanced = isinstance(class_weight, str)
     factors = totals.sum() / (count * totals[kept]) if balanced else factors[kept]
-    return Classes(labels[kept], factors), (kept.cumsum() - 1)[codes], weight * kept[codes]
+    if count < len(labels):
+        codes, weight = (kept.cumsum() - 1)[codes], weight * kept[codes]
+    return Classes(labels[kept], factors), codes, weight
 
 
 def _factors(given: Any, classes: Array) -> Array:
@@ -65,16 +68,19 @@ def _factors(given: Any, classes: Array) -> Array:
     return np.array([given.get(label, 1) for label in labels], float)
 
 
+@lru_cache(1)
 def pairs(k: int) -> Array:
     """Two rows: the class that each machine's positive values stand for, and the other one."""
-    return np.array([[1], [0]] if k == 2 else (np.arange(k)[:, None] < np.arange(k)).nonzero())
+    both = np.array([[1], [0]] if k == 2 else np.triu_indices(k, 1))
+    both.flags.writeable = False
+    return both
 
 
 def pair_numbers(k: int) -> Array:
     """A symmetric table with the number of the machine of each two classes."""
-    upper = np.zeros((k, k), int)
-    upper[~np.tri(k, dtype=bool)] = np.arange(k * (k - 1) // 2)
-    return upper + upper.T
+    half = np.zeros((k, k), int)
+    half[*pairs(k)] = np.arange(k * (k - 1) // 2)
+    return half + half.T
 
 
 def _by_class(y: Array) -> Array:
@@ -115,13 +121,6 @@ def winners(ballot: Data, values: Array) -> Array:
     if len(values) == 1:
         return (values[0] >= 0).astype(np.intp)
     return votes(ballot, values > 0).argmax(axis=1)
-
-
-def duels(k: int) -> Array:
-    """For classes c and d, 1 + the number of their machine; negative unless c is its positive."""
-    (positive, negative), table = pairs(k), np.zeros((k, k), int)
-    table[positive, negative] = 1 + np.arange(len(positive))
-    return table - table.T
 
 
 def one_vs_rest(ballot: Data, values: Array) -> Array:

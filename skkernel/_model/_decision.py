@@ -9,8 +9,6 @@ import numpy as np
 from skkernel._data import Array, Data
 from skkernel._gram import Expansion, Rough, feature_weights
 from skkernel._model import _classes, _probability
-from skkernel._runtime._costs import PASS
-from skkernel._runtime._threads import current
 
 
 @dataclass
@@ -57,16 +55,10 @@ class DecisionFunction:
         winners = partial(_classes.winners, self.ballot)
         return self.expansion.apply(X, winners, self._proven, self.device)
 
-    @cached_property
-    def _duels(self) -> Array:
-        return _classes.duels(max(2, self.n_classes))
-
     def _proven(self, rough: Rough) -> Array:
-        from skkernel._model._proof import LANES, prove_winners
+        from skkernel._model._proof import proven_winners
 
-        labels, cost = np.empty(rough.sums.shape[1], int), rough.sums.size * PASS
-        prove_winners.share(current(), len(labels) // LANES, cost, rough, self._duels, labels)
-        return labels
+        return proven_winners(rough, max(2, self.n_classes))
 
     def probabilities(self, X: Data, sigmoids: Array) -> Array:
         """The probability of each class, of shape (samples, classes)."""

@@ -1,5 +1,6 @@
 """From an estimator's `kernel`, `degree`, `gamma` and `coef0` to a kernel and its Gram matrix."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ def resolve(estimator: Any, data: TrainingSet) -> Saved:
         return kernel
     if isinstance(gamma, str):
         variance = data.variance() if gamma == "scale" and kernel != "linear" else 1.0
-        if not np.isfinite(variance):
+        if not math.isfinite(variance):
             raise ValueError("The variance of X, for gamma='scale', is not finite. Scale X.")
         gamma = 1 / (data.X.shape[1] * variance) if variance > 0 else 1.0
     return [kernel, int(estimator.degree), float(gamma), float(estimator.coef0)]

@@ -62,33 +62,26 @@ def check_finite(X: Array, sums: Array) -> None:
 
 
 def take_rows(X: Data, rows: Array) -> Data:
-    """`take`, for long arrays of positions."""
+    """`take`, for an array of positions that may be long."""
     if not _is_clean(X):
         return take(X, rows)
-    if len(rows) * X.shape[1] <= SMALL:
-        return X.take(rows, axis=0)
-    out = np.empty((len(rows), X.shape[1]))
-    _take(len(rows), X, np.ascontiguousarray(rows), out)
-    return out
-
-
-@RowPass
-def _take(X: Any, rows: Any, out: Any, i: Any) -> None:
-    out[i][:] = X[rows[i]]
+    return X.take(rows, axis=0) if len(rows) * X.shape[1] <= SMALL else _copied(X, rows, float)
 
 
 def converted(X: Any, dtype: Any) -> Any:
     """X.astype(dtype)."""
-    if not _is_clean(X):
-        return X.astype(dtype)
-    out = np.empty(X.shape, dtype)
-    _convert(len(X), X, out)
+    large = _is_clean(X) and X.size > SMALL
+    return _copied(X, np.arange(len(X)), dtype) if large else X.astype(dtype)
+
+
+def _copied(X: Array, rows: Array, dtype: Any) -> Array:
+    _copy(len(rows), X, np.ascontiguousarray(rows), out := np.empty((len(rows), X.shape[1]), dtype))
     return out
 
 
 @RowPass
-def _convert(X: Any, out: Any, i: Any) -> None:
-    out[i][:] = X[i].astype(out[i].dtype)
+def _copy(X: Any, rows: Any, out: Any, i: Any) -> None:
+    out[i][:] = X[rows[i]].astype(out[i].dtype)
 
 
 def moved(X: Array, origin: Any, scale: Any, degree: int) -> tuple[Array, Array]:

@@ -11,8 +11,8 @@ from sklearn.gaussian_process import kernels as sk
 from skkernel import DualOneClassSVM, DualSVC
 from skkernel._gram import Expansion, Rough
 from skkernel._gram._factored import accurate_product
-from skkernel._model._classes import ballot, duels, winners
-from skkernel._model._proof import prove_winners
+from skkernel._model._classes import ballot, winners
+from skkernel._model._proof import proven_winners
 from skkernel._pairwise._formula import EPS32
 from skkernel._runtime._threads import Workers
 from skkernel.kernels import Chi2, Gaussian, Laplacian, Linear, Normalized, Polynomial, Sigmoid
@@ -53,9 +53,7 @@ def test_a_proven_winner_wins_whatever_the_errors(k):
 
     def proven(error):
         sums = np.stack([values - 1, np.full(values.shape, error / EPS32)], axis=1)
-        rough, labels = Rough(sums.reshape(-1, 4000), np.ones(len(sums)), 0.0), np.empty(4000, int)
-        prove_winners.share(Workers(), 4000 // 16, 0, rough, duels(k), labels)
-        return labels
+        return proven_winners(Rough(sums.reshape(-1, 4000), np.ones(len(sums)), 0.0), k)
 
     assert_array_equal(proven(0), winners(table, values))
     assert_array_equal([proven(np.inf), proven(np.nan)], -1)
