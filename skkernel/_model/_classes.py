@@ -83,7 +83,7 @@ def pair_numbers(k: int) -> Array:
     return half + half.T
 
 
-def _by_class(y: Array) -> Array:
+def by_class(y: Array) -> Array:
     """The samples in the order of their classes. NumPy sorts short integers in linear time."""
     return y.astype(np.int16).argsort(kind="stable")
 
@@ -98,7 +98,7 @@ def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
     places = (counts.cumsum()[runs] - ends).repeat(lengths)
     places += np.arange(len(places))
     signs = np.array([1.0, -1.0])[np.arange(len(runs)) & 1].repeat(lengths)
-    return _by_class(y).take(places), np.concatenate([[0], ends[1::2]]), signs
+    return by_class(y).take(places), np.concatenate([[0], ends[1::2]]), signs
 
 
 def ballot(k: int) -> Data:
@@ -138,7 +138,7 @@ def to_layout(machine: Array, rows: Array, values: Array, y: Array, k: int) -> t
     label = np.full(rows.max(initial=0) + 1, k)
     label[rows] = y
     support = (label < k).nonzero()[0]
-    support = support[_by_class(label[support])]
+    support = support[by_class(label[support])]
     column = np.empty(len(label), int)
     column[support] = np.arange(len(support))
     other = np.add(*pairs(k))[machine] - y

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from skkernel._data import Array, Data
-from skkernel._model._classes import pair_numbers
+from skkernel._model._classes import by_class, pair_numbers
 
 FOLDS = 5
 # The pseudo-count of each label, which keeps a sigmoid from certainty. Platt's value of 1 leaves
@@ -20,7 +20,7 @@ def assign_folds(y: Array, random: np.random.RandomState) -> Array:
     """A random fold for each sample, with every class spread evenly."""
     order = random.permutation(len(y))
     folds = np.empty(len(y), int)
-    folds[order[np.argsort(y[order], kind="stable")]] = np.arange(len(y)) % FOLDS
+    folds[order[by_class(y[order])]] = np.arange(len(y)) % FOLDS
     return folds
 
 

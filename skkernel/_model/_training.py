@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d
 from skkernel._data import Array, Data, as_array, as_floats, unmasked
 from skkernel._model._copies import first_copies
 from skkernel._model._input import columns_read
-from skkernel._pairwise._rows import RowPass, take_rows, total
+from skkernel._pairwise._rows import RowPass, as_rows, take_rows, total
 from skkernel._pairwise._table import has_missing
 from skkernel._pairwise._vectors import as_csr
 from skkernel.kernels._reading import Reading
@@ -95,15 +95,15 @@ class TrainingSet:
     @np.errstate(over="ignore", invalid="ignore")
     def variance(self) -> float:
         """The weighted variance of all entries of X."""
-        X, n, width = self.X, len(self.rows), self.X.shape[1]
+        n, width = len(self.rows), self.X.shape[1]
         share = self.weight / self.weight.sum() / width
-        if sparse.issparse(X):
+        if sparse.issparse(self.X):
             X = as_csr(self.distinct)
             shares = share.repeat(counts := np.diff(X.indptr))
             mean = shares @ X.data
             return float(shares @ (X.data - mean) ** 2 + share @ (width - counts) * mean**2)
         # Measuring from one of the entries avoids cancellation.
-        anchor = float(X[self.rows[share.argmax()], 0])
+        X, anchor = as_rows(self.X), float(self.X[self.rows[share.argmax()], 0])
         _moments(n, X, self.rows, anchor, sums := np.empty(n), squares := np.empty(n))
         return float(share @ squares - (share @ sums) ** 2)
 

@@ -49,6 +49,10 @@ def _squared(difference: Any) -> Any:
     return difference * difference
 
 
+def _entries(X: Data) -> int:
+    return int(X.nnz if sparse.issparse(X) else np.count_nonzero(X))
+
+
 SUMS = {
     "dot": Sum(np.multiply, None, 2, 1),
     "sqeuclidean": Sum(lambda x, z: _squared(x - z), np.multiply, 2, 1),
@@ -174,7 +178,7 @@ class FeatureSum(Statistic):
     """
 
     CLOSE = 1e-3  # of the norms; farther pairs lose at most three digits in the expanded form
-    OFFSET = 3  # an origin that shrinks the norms by less is not worth a copy of X
+    SHRINK = 3  # an origin that shrinks the largest norm by less is not worth a copy of X
     bounded = True
 
     def __init__(
@@ -203,14 +207,13 @@ class FeatureSum(Statistic):
         n, self.features = X.shape
         self.columns = used_columns(X) if self.weights is None else None
         X = self._narrowed(X)
-        self.origin, self.width = self._origin(X), X.shape[1]
-        sample = X[:: n // 64 + 1]
+        self.origin, self.width, sample = self._origin(X), X.shape[1], X[:: n // 64 + 1]
         centred = sample if self.origin is None else shift(sample, self.origin)
-        stored = centred.nnz if sparse.issparse(X) else np.count_nonzero(centred)
-        storage = self._choose_layout(n, stored / sample.shape[0])
-        if storage == "dense" and self.origin is not None and self.weights is None:
-            before, after = (squared_norms(dense(rows)).max() for rows in (sample, centred))
-            self.origin = None if before < self.OFFSET * after else self.origin
+        storage = self._choose_layout(n, _entries(centred) / sample.shape[0])
+        sparser = storage == "sparse" and _entries(centred) < _entries(sample)
+        if self.origin is not None and self.weights is None and not sparser:
+            gain = squared_norms(sample).max() >= self.SHRINK * squared_norms(centred).max()
+            self.origin = self.origin if gain else None
         expanded = storage == "sparse" or (self.kind == "sqeuclidean" and not self.exact)
         self.layout = Layout(storage, storage, self.kind, self.is_distance and expanded)
         self.cost *= self.sum.cost
@@ -255,7 +258,7 @@ class FeatureSum(Statistic):
             middle, low, high = (np.ravel(dense(e)) for e in ends)
             near = np.maximum(middle - low, high - middle) <= abs(middle) / 2
             middle = np.where(near, middle, 0)[None]
-        return middle if (middle.nnz if sparse.issparse(middle) else middle.any()) else None
+        return middle if _entries(middle) else None
 
     def _vectors(self, X: Data) -> Vectors:
         assert self.layout

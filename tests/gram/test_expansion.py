@@ -12,6 +12,7 @@ from skkernel import DualOneClassSVM, DualSVC
 from skkernel._gram import Expansion, Rough
 from skkernel._gram._factored import accurate_product
 from skkernel._model._classes import ballot, winners
+from skkernel._model._decision import DecisionFunction
 from skkernel._model._proof import proven_winners
 from skkernel._pairwise._formula import EPS32
 from skkernel._runtime._threads import Workers
@@ -82,6 +83,20 @@ def test_labels_are_those_of_float64_even_on_the_boundary(classes, monkeypatch):
     monkeypatch.setattr(Expansion, "_sums", lambda *a: rows.append(len(a[1])) or values(*a))
     assert_array_equal(model.predict(Z), wanted)
     assert 400 <= sum(rows) < 700
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("C", [1, 1e5], ids=["float32 decides", "float32 gives up"])
+@pytest.mark.parametrize("cache", [1000, 4000], ids=["a batch each", "shared batches"])
+def test_many_batches_equal_the_formula(cache, C, container, monkeypatch):
+    monkeypatch.setattr("skkernel._gram._expansion.IN_CACHE", cache)
+    random = np.random.default_rng(0)
+    support, Z, coef = random.normal(size=(300, 20)), random.normal(size=(3001, 20)), np.ones(300)
+    support[150:], coef[150:] = support[:150] + 1 / C, -1  # close pairs, whose terms cancel
+    f = DecisionFunction(Gaussian(4), support, sparse.csr_array([C * coef]), np.zeros(1), 2)
+    wanted = C * coef @ sk.RBF(4)(support, Z)
+    assert_allclose(f.values(container(Z)), wanted, atol=1e-8)
+    assert_array_equal(f.labels(container(Z)), wanted > 0)
 
 
 def test_one_class_labels_follow_the_values():

@@ -14,13 +14,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from skkernel import DualSVC, DualSVCCV, DualSVR
-from skkernel.kernels import (
-    Columns,
-    Gaussian,
-    Laplacian,
-    Normalized,
-    Spectrum,
-)
+from skkernel.kernels import Columns, Gaussian, Laplacian, Normalized, Spectrum
 from tests.common import (
     MACHINES,
     bell,
@@ -104,6 +98,17 @@ def test_every_container_gives_the_same_model(container):
         wanted = model.fit(X, y).decision_function(X)
         assert_allclose(model.fit(given, y).decision_function(given), wanted, atol=1e-6)
         assert_array_equal(np.asarray(dense(model.support_vectors_), float), X[model.support_])
+
+
+@pytest.mark.parametrize("density", [0.03, 1])
+def test_containers_of_large_data_give_the_very_same_model(density):
+    random = np.random.default_rng(0)
+    X = random.integers(1, 9, (700, 250)) * (random.random((700, 250)) < density) * 1.0
+    X, y = X[np.arange(800) % 700], np.arange(800) % 2
+    wanted = DualSVC(gamma=1e-3).fit(X, y).decision_function(X)
+    for container in "f4", "u1", "fortran", "strided", "read-only", "csr":
+        given = CONTAINERS[container](X)
+        assert_array_equal(DualSVC(gamma=1e-3).fit(given, y).decision_function(given), wanted)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", inner])

@@ -1,7 +1,6 @@
 """Samples that are not numbers reach a kernel as they were passed, also after saving."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,19 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skkernel import DualSVC, DualSVR
-from skkernel.kernels import (
-    Hamming,
-    Normalized,
-    WeightedSum,
-    check_kernel,
-)
-from tests.common import (
-    bell,
-    clouds,
-    dense,
-    exact,
-    values,
-)
+from skkernel.kernels import Hamming, Normalized, WeightedSum, check_kernel
+from tests.common import bell, clouds, dense, exact, values
 from tests.kernels.test_tables import CATEGORIES
 
 
@@ -91,12 +79,6 @@ def test_a_function_fitted_on_float64_gets_float64(container):
     X = np.maximum(np.round(20 * X + 10), 0)
     model = DualSVC(kernel=kernel).fit(container(X), y)
     assert_allclose(values(model, container(X.astype("u1"))), values(model, container(X)))
-
-
-def test_strings_saved_in_format_1_still_ignore_case():
-    saved = pickle.loads((Path(__file__).parents[1] / "data" / "format_1.pickle").read_bytes())
-    model, _, strings, wanted = saved["strings"]
-    assert_allclose(values(model, [string.upper() for string in strings]), wanted, atol=1e-4)
 
 
 def test_rows_of_numbers_reach_a_function_as_an_array():

@@ -1,4 +1,4 @@
-"""Saved models: round trips, what they hold, and one from format version 1."""
+"""Saved models: round trips, what they hold, and those of earlier formats."""
 
 import copy
 import pickle
@@ -20,16 +20,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from skkernel import DualSVC, DualSVCCV, DualSVR, _model
 from skkernel.kernels import Columns, Gaussian, Mismatch, Normalized, Polynomial, WeightedSum
-from tests.common import (
-    MACHINES,
-    bell,
-    clouds,
-    dense,
-    table,
-    table_kernel,
-    values,
-    words,
-)
+from tests.common import MACHINES, bell, clouds, dense, table, table_kernel, values, words
 
 X, Y = clouds(classes=3)
 MIXTURE = WeightedSum([("a", Gaussian([1, 2, 3]) * 2), ("b", RBF() + Normalized(Polynomial()))])
@@ -79,6 +70,15 @@ def through_joblib(model, path):
 def through_skops(model, path):
     skops.io.dump(model, path)
     return skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+
+
+def saved_models(version):
+    """tests/data/make_models.py made the file, and derives the expected values."""
+    stored = (Path(__file__).parents[1] / "data" / f"format_{version}.pickle").read_bytes()
+    return {
+        name: (model, method, pd.DataFrame(X) if isinstance(X, dict) else X, wanted)
+        for name, (model, method, X, wanted) in pickle.loads(stored).items()
+    }
 
 
 def named_modules(model):
@@ -173,13 +173,15 @@ def test_a_later_format_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("version", range(1, _model._saving.FORMAT_VERSION + 1))
 def test_models_of_every_format_still_load(version):
-    """tests/data/make_models.py made the file, and derives the expected values."""
-    path = Path(__file__).parents[1] / "data" / f"format_{version}.pickle"
-    stored = pickle.loads(path.read_bytes())
+    stored = saved_models(version)
     assert len(stored) >= 10
     for name, (model, method, X, wanted) in stored.items():
-        X = pd.DataFrame(X) if isinstance(X, dict) else X
         assert_allclose(getattr(model, method)(X), wanted, atol=1e-4, err_msg=name)
+
+
+def test_strings_saved_in_format_1_still_ignore_case():
+    model, _, strings, wanted = saved_models(1)["strings"]
+    assert_allclose(values(model, [string.upper() for string in strings]), wanted, atol=1e-4)
 
 
 def test_a_model_of_format_1_predicts_as_it_did_until_it_is_fitted_again():
@@ -199,11 +201,10 @@ def test_a_model_of_format_1_predicts_as_it_did_until_it_is_fitted_again():
 
 
 def test_models_of_format_1_have_the_arguments_that_came_later():
-    stored = pickle.loads((Path(__file__).parents[1] / "data" / "format_1.pickle").read_bytes())
+    stored = saved_models(1)
     for name, (model, method, X, wanted) in stored.items():
         assert {"max_time": None, "device": "cpu"}.items() <= model.get_params().items()
         assert repr(clone(model)) == repr(model)
-        X = pd.DataFrame(X) if isinstance(X, dict) else X
         model.set_params(device="cpu", max_time=60)
         assert_allclose(getattr(model, method)(X), wanted, atol=1e-4, err_msg=name)
     search = stored["search"][0].fit([[0], [4], [0], [4]], [0, 1, 0, 1])
