@@ -84,28 +84,33 @@ def _copy(X: Any, rows: Any, out: Any, i: Any) -> None:
     out[i][:] = X[rows[i]].astype(out[i].dtype)
 
 
-def moved(X: Array, origin: Any, scale: Any, degree: int) -> tuple[Array, Array]:
+def moved(
+    X: Array, origin: Any, scale: Any, degree: int, dtype: Any = float
+) -> tuple[Array, Array]:
     """(X − origin) * scale, which is X itself if both are None; and each row's Σ |x| ** degree."""
     norms = np.empty(len(X))
     if origin is None and scale is None:
         _measure(len(X), out := X, norms, degree=degree)
     else:
         origin, scale = 0.0 if origin is None else origin, 1.0 if scale is None else scale
-        _move(len(X), X, origin, scale, out := np.empty(X.shape), norms, degree=degree)
+        _move(len(X), X, origin, scale, out := np.empty(X.shape, dtype), norms, degree=degree)
     check_finite(X, norms)
     return out, norms
 
 
+def _norm(row: Any, degree: int) -> Any:
+    return total(row * row if degree == 2 else abs(row))
+
+
 @RowPass
 def _measure(X: Any, norms: Any, i: Any, degree: int) -> None:
-    row = X[i]
-    norms[i] = total(row * row if degree == 2 else abs(row))
+    norms[i] = _norm(X[i], degree)
 
 
 @RowPass
 def _move(X: Any, origin: Any, scale: Any, out: Any, norms: Any, i: Any, degree: int) -> None:
-    out[i][:] = (X[i] - origin) * scale
-    _measure.function(out, norms, i, degree)
+    row = (X[i] - origin) * scale
+    out[i][:], norms[i] = row.astype(out[i].dtype), _norm(row, degree)
 
 
 def compressed(X: Array, origin: Array) -> tuple[Array, Array, Array]:

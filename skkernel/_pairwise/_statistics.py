@@ -11,6 +11,7 @@ from skkernel._data import Array, Data, Index
 from skkernel._pairwise._rows import as_rows, check_finite, compressed, moved
 from skkernel._pairwise._vectors import (
     SparseRows,
+    Uncentred,
     Vectors,
     as_csr,
     centre,
@@ -211,9 +212,12 @@ class FeatureSum(Statistic):
         centred = sample if self.origin is None else shift(sample, self.origin)
         storage = self._choose_layout(n, _entries(centred) / sample.shape[0])
         sparser = storage == "sparse" and _entries(centred) < _entries(sample)
+        self.near = False  # to the origin, so that only the copy in float32 is worth centring
         if self.origin is not None and self.weights is None and not sparser:
-            gain = squared_norms(sample).max() >= self.SHRINK * squared_norms(centred).max()
-            self.origin = self.origin if gain else None
+            before, after = squared_norms(sample).max(), squared_norms(centred).max()
+            self.near = before < self.SHRINK * after
+            if before <= after or (self.near and storage == "sparse"):
+                self.origin = None
         expanded = storage == "sparse" or (self.kind == "sqeuclidean" and not self.exact)
         self.layout = Layout(storage, storage, self.kind, self.is_distance and expanded)
         self.cost *= self.sum.cost
@@ -266,7 +270,9 @@ class FeatureSum(Statistic):
         scale = None if self.weights is None else np.resize(self.weights ** (1 / degree), width)
         if self.layout.left == "dense":
             origin = None if self.origin is None else dense(self.origin)[0]
-            rows, norms = moved(dense(X), origin, scale, degree)
+            rows, norms = moved(dense(X), None if self.near else origin, scale, degree)
+            if self.near and origin is not None:
+                return Uncentred(rows, rows, norms, origin, degree)
             return Vectors(rows, rows, norms)
         if sparse.issparse(X):
             X = as_csr(X if self.origin is None else shift(X, self.origin))

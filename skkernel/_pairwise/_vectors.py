@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, as_numbers
-from skkernel._pairwise._rows import converted
+from skkernel._pairwise._rows import converted, moved
 
 
 class SparseRows(NamedTuple):
@@ -55,6 +55,18 @@ class Vectors:
         return (
             self.left_addresses if self.right is self.left else _addresses(self.right, self.norms)
         )
+
+
+@dataclass
+class Uncentred(Vectors):
+    """Dense vectors for a distance, which need centring only in a lower precision."""
+
+    origin: Array
+    degree: int
+
+    def astype(self, dtype: Any) -> Vectors:
+        rows, norms = moved(self.left, self.origin, None, self.degree, dtype)
+        return Vectors(rows, rows, norms.astype(dtype))
 
 
 def _addresses(vectors: Any, norms: Array) -> list[int]:

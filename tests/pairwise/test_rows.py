@@ -57,7 +57,12 @@ def test_embedding_refuses_what_is_not_finite(X, density, offset, value, message
         statistic.embed(X)
 
 
-def test_data_near_zero_is_not_copied_and_data_far_from_it_is_centred():
-    X = np.random.default_rng(0).random((5000, 100))
-    assert np.shares_memory(FeatureSum("sqeuclidean").fit(near := X - 0.4).left, near)
-    assert FeatureSum("sqeuclidean").fit(X + 1e6).norms.max() < 100
+@pytest.mark.parametrize(("offset", "copied"), [(0, False), (0.4, False), (1e6, True)])
+def test_only_data_far_from_zero_is_copied_to_centre_it(offset, copied):
+    X = offset + np.random.default_rng(0).uniform(-0.5, 0.5, (5000, 100))
+    vectors = FeatureSum("sqeuclidean").fit(X)
+    assert np.shares_memory(vectors.left, X) != copied
+    single = vectors.astype(np.float32)
+    assert single.norms.mean() < 11  # 100 / 12 from the very middle, and 24 from 0 at offset 0.4
+    assert_allclose(single.norms, (single.left**2).sum(axis=1), rtol=1e-5)
+    assert_allclose(single.left - single.left[0], X - X[0], atol=1e-6)
