@@ -15,10 +15,10 @@ from skkernel._model._input import is_precomputed, reads_vectors
 from skkernel._pairwise._rows import RowPass, as_rows, check_finite, total
 from skkernel._pairwise._table import Table
 from skkernel._pairwise._vectors import as_csr, row_sums
+from skkernel._runtime._costs import IN_CACHE
 from skkernel._runtime._threads import spans
 from skkernel.kernels._reading import Reading
 
-ENTRIES = 2**18  # of a sparse or a Gram matrix that are compared at once
 MIXER = 0x5851F42D4C957F2D  # an odd number, a product with which mixes low bits into high ones
 ROUNDING = 2.0**-45  # by this share, a library may round the kernel values of copies differently
 
@@ -128,7 +128,8 @@ def _first_equal(y: Array, used: Array, order: Array, tied: Array, equal: Equal)
 
 
 def _in_parts(equal: Equal, X: Data, a: Array, b: Array) -> Array:
-    parts = spans(len(a), int(ENTRIES * X.shape[0] / max(X.size, 1)) + 1)
+    """equal(a, b), for as many rows of X at a time as stay in the cache."""
+    parts = spans(len(a), int(IN_CACHE * X.shape[0] / max(X.size, 1)) + 1)
     return np.concatenate([equal(a[part], b[part]) for part in parts])
 
 

@@ -87,7 +87,10 @@ def _copy(X: Any, rows: Any, out: Any, i: Any) -> None:
 def moved(
     X: Array, origin: Any, scale: Any, degree: int, dtype: Any = float
 ) -> tuple[Array, Array]:
-    """(X − origin) * scale, which is X itself if both are None; and each row's Σ |x| ** degree."""
+    """(X − origin) * scale, and each row's Σ |x| ** degree. Refuses NaN and infinity.
+
+    If origin and scale are both None, the result is X itself.
+    """
     norms = np.empty(len(X))
     if origin is None and scale is None:
         _measure(len(X), out := X, norms, degree=degree)

@@ -181,6 +181,8 @@ class FeatureSum(Statistic):
     CLOSE = 1e-3  # of the norms; farther pairs lose at most three digits in the expanded form
     SHRINK = 3  # an origin that shrinks the largest norm by less is not worth a copy of X
     bounded = True
+    near = False
+    """Whether the origin is so near 0 that dense vectors are centred only in float32."""
 
     def __init__(
         self, kind: str, non_negative: str = "", weights: Array | None = None, exact: bool = False
@@ -212,7 +214,6 @@ class FeatureSum(Statistic):
         centred = sample if self.origin is None else shift(sample, self.origin)
         storage = self._choose_layout(n, _entries(centred) / sample.shape[0])
         sparser = storage == "sparse" and _entries(centred) < _entries(sample)
-        self.near = False  # to the origin, so that only the copy in float32 is worth centring
         if self.origin is not None and self.weights is None and not sparser:
             before, after = squared_norms(sample).max(), squared_norms(centred).max()
             self.near = before < self.SHRINK * after
@@ -260,8 +261,8 @@ class FeatureSum(Statistic):
         if self.exact:  # only a column within a factor of two of its middle is shifted exactly
             ends = middle, X.min(axis=0), X.max(axis=0)
             middle, low, high = (np.ravel(dense(e)) for e in ends)
-            near = np.maximum(middle - low, high - middle) <= abs(middle) / 2
-            middle = np.where(near, middle, 0)[None]
+            narrow = np.maximum(middle - low, high - middle) <= abs(middle) / 2
+            middle = np.where(narrow, middle, 0)[None]
         return middle if _entries(middle) else None
 
     def _vectors(self, X: Data) -> Vectors:
