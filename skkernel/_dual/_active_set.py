@@ -8,7 +8,8 @@ from skkernel._data import Array
 from skkernel._dual._certificate import certificate, decision_span, widened
 from skkernel._dual._margin import require_margin
 from skkernel._dual._newton import newton
-from skkernel._dual._point import Point, Side
+from skkernel._dual._passes import pulls
+from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Settings, Solution
 from skkernel._gram import Gram
 
@@ -31,20 +32,20 @@ def finish(
         gram.workers.check()
         if settings.expired:
             break
-        violation, offsets, *_ = point.violations()
+        violation, offsets, _, pair, *_ = point.violations()
         settings.report(violation)
         if problem.unit is None and plain.violation > 1:
             require_margin(gram, point)
         exact = done and violation <= EXACT * decision_span(gram, problem, plain)
         if (exact and best.converged(settings)) or not violation or idle > 3:
             break
-        free, sides = point.candidates(offsets, 0.0, with_free=stalled)
         if stalled:  # rounding can spoil a step on many variables, but not one on the worst pair
-            index = np.concatenate([side.most_urgent(1) for side in sides])
+            index = np.array(pair)
         else:
-            excess = abs(point.neg_gradient[free] - offsets[point.group[free]])
-            newcomers = [side.most_urgent(NEWCOMERS) for side in sides if done]
-            index = np.concatenate([Side(free, excess).most_urgent(most), *newcomers])
+            sides = np.array(pulls(point.arrays, offsets))
+            free = np.isfinite(sides).all(axis=0)
+            newcomers = [_largest(side, ~free & (side > 0), NEWCOMERS) for side in sides if done]
+            index = np.concatenate([_largest(sides.max(axis=0), free, most), *newcomers])
         beta = beta.copy()  # the last solution keeps its own
         if len(index) > 1:
             beta[index], _ = newton(gram.block(index), point[index], len(index), gram.workers)
@@ -57,3 +58,8 @@ def finish(
         progress = gained or settings.tol < plain.violation < 0.9 * previous.violation
         idle, stalled = idle + (not progress), bool(done) and not (progress or stalled)
     return best
+
+
+def _largest(values: Array, among: Array, count: int) -> Array:
+    index = among.nonzero()[0]
+    return index if len(index) <= count else index[np.argpartition(values[index], -count)[-count:]]

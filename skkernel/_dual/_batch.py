@@ -1,5 +1,6 @@
 """Many small classifiers on one Gram matrix, solved without Python between them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,7 +21,6 @@ PLENTY = 16
 STRIP = 128  # rows of K that are computed at a time; more share the work, but need more room
 # Held-out values only shape a sigmoid, so their machines need not be solved more tightly.
 FOLD_TOL = 1e-2
-OVERHEAD = 400  # a step of SMO costs as much as this many more variables
 FIGURES = 7  # of each machine, in `Results`
 
 
@@ -114,23 +114,24 @@ class Batch:
         """Solve the small, easy ones of these machines, and call `report` now and then."""
         problems, quick, workers = self.problems, self.quick, self.quick.workers
         chosen, (tiles, rows) = self._choose(numbers), quick.behind()
-        launch = len(chosen) and tiles and tiles.fusable and tiles.launch()
+        launch = len(chosen) and tiles and not quick.device and tiles.fusable and tiles.launch()
         if not launch:
             return
         exact_launch = self.exact.behind()[0].launch(outputs=1)
         from skkernel._dual._batch_rounds import Task, run_c_svc, run_nu_svc
+        from skkernel._pairwise._fused import WIDEST
 
         sizes, solves = problems.sizes[chosen], len(self.bounds)
-        budgets = np.minimum((sizes + OVERHEAD) * (20 * sizes + 2000), UNINTERRUPTED // SMO_STEP)
+        budgets = np.minimum((sizes + 400) * (20 * sizes + 2000) * SMO_STEP, UNINTERRUPTED)
         room, work = min(self.room, int(sizes[0]) ** 2), self.work[chosen].sum()
         # The cost sets the number of threads, so it is held to what the memory allows.
         cost = min(work * solves, (min(len(chosen), self.all_room / room) - 1) * HAND_OFF)
-        worst = (work + budgets.sum() * SMO_STEP / 10) * solves
+        worst = (work + budgets.sum() / 10) * solves
         threads = workers.threads_for(cost)
         jobs, _scratch = launch.jobs(threads)
         exact_jobs, _exact_scratch = exact_launch.jobs(threads)
         task = Task(
-            counting=np.arange(sizes[0] + 64),
+            counting=np.arange(sizes[0] + WIDEST),
             machines=chosen,
             budgets=budgets,
             max_steps=np.array([min(self.settings.max_iter, 2**62)], np.int64),
@@ -146,11 +147,13 @@ class Batch:
             tol=float(self.settings.tol),
             fold_tol=float(max(self.settings.tol, FOLD_TOL)),
             certified=not self.settings.skip_certificate,
+            diagonal=self.exact.diagonal,
             largest=self.exact.sizes[1],
             rounding=float(quick.rounding),
             jobs=jobs,
             exact_jobs=exact_jobs,
             room=np.empty((threads, 2 * room), quick.dtype),
+            most=math.isqrt(room),
             costly=int(quick.cost > MIRROR),
             transposes=launch.transposes,
         )

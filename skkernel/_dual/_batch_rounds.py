@@ -9,21 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skkernel._dual._batch import FIGURES, OVERHEAD, STRIP, Results
+from skkernel._dual._batch import FIGURES, STRIP, Results
 from skkernel._dual._cholesky import EPSILON
-from skkernel._dual._pair_steps import smo
-from skkernel._dual._passes import Variables, by_group, candidates, extremes, sums
+from skkernel._dual._passes import Variables, Violations, by_group, sums
 from skkernel._dual._problem import GAP_PER_TOL
+from skkernel._dual._rounds import descend
 from skkernel._dual._smo import ATTEMPTS, SAFETY
-from skkernel._dual._working_set import CLOSELY, ROUGHLY
-from skkernel._pairwise._fused import MIRRORED, PLAIN, TRANSPOSED, call_loop
+from skkernel._dual._working_set import CLOSELY
+from skkernel._pairwise._fused import MIRRORED, PLAIN, TRANSPOSED, call_loop, product
+from skkernel._runtime._costs import READ
 from skkernel._runtime._native import Native
-from skkernel._runtime._spans import Matrix, assign, empty, full, reduce
-
-# On each side, FRESH + (free + support vectors) / GROWTH variables join a working set.
-# More make fewer rounds, but each step slower.
-FRESH, GROWTH = 32, 6
-WHOLE = 0.6  # a working set with this share of the variables takes them all
+from skkernel._runtime._operand import reduce
+from skkernel._runtime._spans import Matrix, assign, empty, full
 
 
 class Task(NamedTuple):
@@ -31,7 +28,7 @@ class Task(NamedTuple):
     """0, 1, 2 and so on, for the largest machine and one panel more."""
     machines: Any
     budgets: Any
-    """For each of `machines`, the steps times variables of SMO after which a solve gives up."""
+    """For each of `machines`, the work after which a solve gives up."""
     max_steps: Any
     """One number, which the caller lowers when the time is up."""
     starts: Any
@@ -50,6 +47,7 @@ class Task(NamedTuple):
     tol: Any
     fold_tol: Any
     certified: Any
+    diagonal: Any
     largest: Any
     """The largest K(x, x). The next is the relative error of a stored entry."""
     rounding: Any
@@ -57,6 +55,8 @@ class Task(NamedTuple):
     """For each thread, the fused loop that stores entries. The next one sums them in float64."""
     exact_jobs: Any
     room: Any
+    most: Any
+    """The most variables of a block."""
     costly: Any
     """Whether an entry is quicker to copy than to compute."""
     transposes: Any
@@ -66,7 +66,11 @@ class Task(NamedTuple):
 class SmallGram:
     """One machine's Gram matrix. A thread's room holds a block of it, and a cache of its rows."""
 
-    def __init__(self, task: Task, samples: Any, thread: Any) -> None:
+    cost = READ
+
+    def __init__(self, task: Task, span: slice, thread: Any) -> None:
+        samples, self.most = task.rows[span], task.most
+        self.diagonal = task.diagonal[task.samples[span]]
         self.code, self.samples, self.n = samples.code, samples, samples.size
         self.counting, self.costly, self.transposes = task.counting, task.costly, task.transposes
         self.job, self.exact_job = task.jobs[thread], task.exact_jobs[thread]
@@ -120,16 +124,8 @@ class SmallGram:
 
     def exact_product(self, beta: Any, rows: Any) -> Any:
         """K[rows] @ beta in float64."""
-        (support,) = (abs(beta) > 0).nonzero()
-        out = full((rows.size + 63) & -64, 0.0)  # the loop writes whole panels
-        weights = {
-            "coef": beta[support].copy(),
-            "indices": full(support.size, 0, np.int32),
-            "indptr": self.counting,
-        }
-        sides = self.samples[support].copy(), self.samples[rows].copy()
-        call_loop(self.exact_job, *sides, out=out, stride=out.size, **weights)
-        return out[: rows.size]
+        columns = self.samples[rows].copy()
+        return product(self.exact_job, beta, self.samples, columns, self.counting)
 
 
 class Machine:
@@ -144,7 +140,7 @@ class Machine:
         self.group = (y * (groups - 1) > 0).astype(np.int8).copy()
         self.point = Variables(self.neg_gradient, self.beta, self.lower, self.upper, self.group)
         self.neg_p = y if groups == 1 else full(y.size, 0.0)
-        self.now = self.code.locals(steps=0, budget=0)
+        self.left = self.code.locals(steps=0, work=0)
 
     def start(self, reach: Any, filled: Any, totals: list[Any], rescale: Any) -> None:
         """Start with the share `filled` of each box; if `rescale`, at the best multiple of that."""
@@ -175,77 +171,15 @@ class Machine:
                     beta[t] = np.where(reaches, end, old + now.missing)
                     now.missing = np.where(reaches, now.missing - (end - old), 0)
 
-    def _violations(self) -> tuple[Any, list[Any], list[Any]]:
-        """The first three of a point's `Violations`."""
-        largest, offsets, middles = 0.0, [], []
-        for g in range(self.groups):
-            top, bottom, free, total = extremes(self.point, member=g)
-            middles.append((top + bottom) / 2)
-            offsets.append(np.where(free > 0, total / free.astype(float), middles[g]))
-            largest = np.maximum(top - bottom, largest)
-        return largest, offsets, middles
-
-    def _unit(self, offsets: list[Any]) -> Any:
+    def _unit(self, offsets: Any) -> Any:
         return self.code.value(1.0, float) if self.groups == 1 else (offsets[0] - offsets[1]) / 2
 
-    def descend(self, relative_tol: Any) -> tuple[Any, ...]:
-        """Run rounds to that many units. Returns whether they got there, and `_violations`."""
-        code, now, gram, n = self.code, self.now, self.gram, self.n
-        with code.loop() as stop:
-            violation, _, middles = found = self._violations()
-            unit, steps_left = self._unit(middles), self.task.max_steps[0] - now.steps
-            tol = relative_tol * unit
-            if self.groups > 1:  # the offsets may have yet to part
-                tol = np.where(unit < violation, CLOSELY * violation, tol)
-            reached = (violation <= tol) | (steps_left <= 0)
-            stop(reached | ~(violation < np.inf) | (now.budget <= 0))
-            index, complete = self._select(violation, middles)
-            stop(index.size * index.size > gram.capacity)
-            target = ROUGHLY * violation
-            target = np.where(complete | (target < 3 * tol), tol, target)
-
-            copies = [empty(index.size, each.dtype) for each in self.point]
-            assign(*((copy, self.point[k][index]) for k, copy in enumerate(copies)))
-            part = Variables._make(copies)
-            limit = np.minimum(now.budget // (index.size + OVERHEAD) + 1, steps_left)
-            (steps,) = smo(gram.block(index), part, 0.98 * target, limit, groups=self.groups)
-            with code.when(index.size < n):
-                gram.subtract(self.neg_gradient, index, (part.beta - self.beta[index]).copy())
-            with code.when(index.size == n):
-                self.neg_gradient[:] = part.neg_gradient
-            self.beta[index] = part.beta
-            now.steps += steps
-            now.budget -= steps * (index.size + OVERHEAD) + 50 * n
-            now.budget = np.where(steps > 0, now.budget, 0)
-        return reached, *found
-
-    def _select(self, violation: Any, middles: list[Any]) -> tuple[Any, Any]:
-        """The next working set, and whether it holds all variables that violate."""
-        code, excess = self.code, self.neg_gradient - by_group(self.group, middles, self.groups)
-        free, *sides = candidates(self.point, middles, 0.501 * violation, groups=self.groups)
-        (index,) = free.nonzero()
-        wanted = FRESH + (index.size + (abs(self.beta) > 0).sum()) // GROWTH
-        now = code.locals(size=index.size, most=0, due=0, low=0.0, high=0.0)
-        for side, sign in zip(sides, (1, -1), strict=True):
-            urgency = np.where(side, sign * excess, -np.inf).copy()
-            # Bisect for the least urgency to take. Of the close calls, some are taken evenly.
-            now.low, now.high, now.due = -0.51 * violation, 0.51 * violation, 0
-            with code.range(0, 7):
-                cut = (now.low + now.high) / 2
-                enough = (urgency >= cut).sum() >= wanted
-                now.low, now.high = np.where(enough, cut, now.low), np.where(enough, now.high, cut)
-            (urgent,) = (urgency >= now.low).nonzero()
-            with code.range(0, urgent.size) as k:
-                now.due += wanted
-                index[now.size] = t = urgent[k]
-                now.size += ((urgency[t] >= now.high) | (now.due >= urgent.size)).astype(int)
-                now.due -= np.where(now.due >= urgent.size, urgent.size, 0)
-            now.most = np.maximum(now.most, urgent.size)
-        most_of_them = now.size.astype(float) > WHOLE * self.n.astype(float)
-        whole = most_of_them & (self.n * self.n <= self.gram.capacity)
-        with code.when(whole):
-            index[: self.n] = self.gram.counting[: self.n]
-        return index[: np.where(whole, self.n, now.size)], whole | (now.most < wanted)
+    def _tolerance(self, relative: Any, found: Violations) -> Any:
+        unit = self._unit(found.middles)
+        if self.groups == 1:
+            return relative * unit
+        # The offsets may have yet to part.
+        return np.where(unit < found.largest, CLOSELY * found.largest, relative * unit)
 
     def converge(self, totals: list[Any], tol: Any, proof: Any) -> tuple[Any, ...]:
         """Descend until within `tol` and, for a `proof`, the gap is small and float64 agrees.
@@ -254,11 +188,14 @@ class Machine:
         objective, squared norm, violation and gap, for a β that is divided by the unit.
         """
         code, task, beta, neg_gradient = self.code, self.task, self.beta, self.neg_gradient
-        # `checked` is the number of steps at which float64 last confirmed the gradient.
+        left = self.left
+        # `checked` is the steps that were left when float64 last confirmed the gradient.
         now = code.locals(aim=0.97 * tol, error=0.0, checked=-1, attempts=0, solved=0)
         with code.loop() as stop:
-            reached, largest, offsets, middles = self.descend(now.aim)
-            gap, loss, linear = sums(self.point, offsets, -1 * self.neg_p, groups=self.groups)
+            tolerance = partial(self._tolerance, now.aim)
+            reached, found = descend(self.point, self.gram, self.groups, left, tolerance)
+            largest, offsets, middles, *_ = found
+            gap, loss, linear = sums(self.point, offsets, -1 * self.neg_p)
             unit = self._unit(offsets)
             norm = -1 * (loss + linear + sum(map(np.multiply, offsets, totals)))
             objective, violation = norm / -2 - linear, largest / unit
@@ -277,26 +214,26 @@ class Machine:
             terms = task.largest * np.sqrt(squares)  # the size of what a gradient adds up
             now.error = np.maximum(now.error, task.rounding * terms)
             now.attempts += 1
-            stop(~reached | ~(EPSILON * terms <= 1e-4 * tol * unit) | (now.attempts > 3 * ATTEMPTS))
+            stop(~reached & (left.steps > 0))
+            stop(~(EPSILON * terms <= 1e-4 * tol * unit) | (now.attempts > 3 * ATTEMPTS))
             stop(least_room < 1e-13 * size)  # a variable is free by rounding alone
-            stop((least_room == np.inf) & (task.max_steps[0] == 0))  # see `_best_offset`
 
             # As in the general solver, tol shrinks with a narrow span of decision values.
             span = np.clip(2 * (high - low) / unit, 1e-3, 1)
             shortfall = np.maximum(violation / span, np.where(proof, gap / GAP_PER_TOL, 0)) / tol
-            done = (shortfall <= 1) | (self.now.steps >= task.max_steps[0])
+            done = (shortfall <= 1) | (left.steps <= 0)
             allowed = np.where(proof, 1e-7 * tol, tol) * unit
-            exact = (now.checked == self.now.steps) | (now.error < allowed)
+            exact = (now.checked == left.steps) | (now.error < allowed)
             now.solved = (done & exact & (gap < np.inf)).astype(int)
             stop(now.solved > 0)
             now.aim = np.where(done, tol, np.minimum(now.aim, 0.7 * violation / shortfall))
             with code.when(done):
                 # Recompute the gradients that may matter, which tests the estimate of their error.
-                excess = neg_gradient - by_group(self.group, middles, self.groups)
+                excess = neg_gradient - by_group(self.group, middles)
                 (rows,) = ((abs(excess) < largest + now.error) | (abs(beta) > 0)).nonzero()
-                found = SAFETY * self._correct(rows)
-                now.checked = np.where(found <= now.error, self.now.steps, -1)
-                now.error = np.where(found <= now.error, now.error, 2 * found)
+                error = SAFETY * self._correct(rows)
+                now.checked = np.where(error <= now.error, left.steps, -1)
+                now.error = np.where(error <= now.error, now.error, 2 * error)
         offset, square = (offsets[0] + offsets[-1]) / (2 * unit), unit * unit
         return now.solved > 0, unit, offset, objective / square, norm / square, violation, gap
 
@@ -313,10 +250,13 @@ def run_machine(groups: int, task: Task, results: Results, item: Any, thread: An
     code, m = item.code, task.machines[item]
     span = slice(task.starts[m], task.starts[m + 1])
     samples, y = task.samples[span], task.signs[span]
-    machine = Machine(task, SmallGram(task, task.rows[span], thread), y, groups)
+    machine = Machine(task, SmallGram(task, span, thread), y, groups)
     filled = full(y.size, 0.0)  # the share of its box that each variable had in the last step
     with code.when(task.guess.size > 0):
-        filled[:] = np.clip(task.guess[span] * y / task.bounds[0][samples], 0, 1)
+        guess, box = task.guess[span] * y, task.bounds[0][samples].copy()
+        if groups > 1:  # undo the scaling to the margin; rounding must not free a variable
+            guess = guess * ((1 + 1e-13) * task.nu * box.sum() / (abs(guess).sum() + 1e-300))
+        filled[:] = np.clip(guess / box, 0, 1)
 
     now = code.locals(solve=-1)
     with code.loop() as stop:
@@ -332,13 +272,15 @@ def run_machine(groups: int, task: Task, results: Results, item: Any, thread: An
             stop(task.nu * size >= size - abs(excess))  # the lighter class has too little
         with code.when(whole | (abs(reach).min() == 0)):  # a fold may leave out none of these
             machine.start(reach, filled, totals, rescale=whole & (step > 0))
-            machine.now.steps, machine.now.budget = 0, task.budgets[item]
+            max_steps = task.max_steps[0]
+            machine.left.steps, machine.left.work = max_steps, task.budgets[item]
             tol, proof = np.where(whole, task.tol, task.fold_tol), whole & (task.certified > 0)
             done, unit, offset, *figures = machine.converge(totals, tol, proof)
             with code.when(whole):
                 beta = machine.beta / np.where(done, unit, 1)
                 assign((results.betas[step][span], beta), (filled, machine.beta / reach))
-                figures = [offset, task.Cs[step] / unit, *figures, machine.now.steps.astype(float)]
+                steps = (max_steps - machine.left.steps).astype(float)
+                figures = [offset, task.Cs[step] / unit, *figures, steps]
                 for k, value in enumerate(figures):
                     results.figures[FIGURES * step + k][m] = value
             stop(~done)

@@ -13,7 +13,7 @@ from skkernel._gram import Gram
 def certificate(problem: Problem, point: Point, offsets: Array | None = None) -> Solution:
     """Measure how far a point is from optimal. The solution shares the point's arrays."""
     violations = point.violations()
-    offsets = violations.offsets if offsets is None else offsets
+    offsets = np.array(violations.offsets) if offsets is None else offsets
     gap, loss, linear = point.sums(offsets, problem.p)
     squared_norm = -loss - float(offsets @ problem.totals) - linear
     objective, unit = -squared_norm / 2 - linear, unit_of(problem, offsets)

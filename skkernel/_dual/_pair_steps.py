@@ -9,7 +9,8 @@ import numpy as np
 
 from skkernel._dual._passes import Variables, by_group
 from skkernel._runtime._native import Native
-from skkernel._runtime._spans import Span, assign, empty, reduce
+from skkernel._runtime._operand import reduce
+from skkernel._runtime._spans import Span, assign, empty
 
 PERIOD = 64  # steps between two extrapolations, each of which costs about ten
 
@@ -38,7 +39,7 @@ def smo(K: Any, point: Variables, tol: Any, max_steps: Any, *, groups: int) -> t
     with code.loop() as finish:
         free = (lower < beta) & (beta < upper)
         tops = [np.where(free & each, neg_gradient, -np.inf).max() for each in state.members]
-        offset = by_group(group, [np.where(top > -np.inf, top, 0) for top in tops], groups)
+        offset = by_group(group, [np.where(top > -np.inf, top, 0) for top in tops])
         excess = (neg_gradient - offset).astype(state.real)
         assign((state.excess, excess), (state.last_excess, excess))
         assign((start, beta), (state.last_beta, beta))

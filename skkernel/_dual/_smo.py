@@ -7,9 +7,9 @@ import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual._certificate import certificate, decision_span, unit_of, widened
-from skkernel._dual._device_point import beside
 from skkernel._dual._margin import require_margin
-from skkernel._dual._point import Point, Violations
+from skkernel._dual._passes import Violations, by_group, pulls
+from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Settings, Solution, make_feasible
 from skkernel._dual._working_set import CLOSELY, Effort, WorkingSet
 from skkernel._gram import Gram, precision_for, working_form
@@ -34,7 +34,7 @@ def solve_smo(
     affords: Callable[[float], bool] = lambda work: True,
 ) -> Solution:
     """Solve from a feasible β, or from a feasible solution whose gradient is taken on trust."""
-    effort = Effort(affords, settings.max_iter, settings.deadline)
+    effort = Effort(affords, settings)
     if effort.exhausted:  # only the certificate is wanted
         working = precision_for(gram, len(gram) ** 2, settings.needs_float64)
     elif working is None:
@@ -94,8 +94,7 @@ class _Attempt:
 
     def _descend(self, tol: float) -> tuple[Solution, bool]:
         """Run the working-set method to `tol`. Also returns whether it got there."""
-        problem, solver = self.problem, self.solver
-        point = beside(solver.gram.device, self.point)  # each certificate fetches its gradient
+        problem, solver, point = self.problem, self.solver, self.point
 
         def tolerance(violations: Violations) -> float:
             self.settings.report(violations.largest, lambda: certificate(problem, point).gap)
@@ -125,12 +124,9 @@ class _Attempt:
 
         If the optimal w is 0, thousands of variables are free and this would hardly ever end.
         """
-        effort = self.solver.effort
-        affords = effort.affords
-        most = SHARPENING * (effort.work + PASS * len(self.gram) ** 2) + UNINTERRUPTED
-        effort.affords = lambda work: effort.work < most and affords(work)
-        self.solver.run(point, lambda _: tol)
-        effort.affords = affords
+        work = self.solver.effort.work
+        most = SHARPENING * (work + PASS * len(self.gram) ** 2) + UNINTERRUPTED
+        self.solver.run(point, lambda _: tol, most)
 
     def _recompute(self, solution: Solution) -> bool:
         """Recompute in float64 each entry of the gradient that may matter; False if none does.
@@ -148,14 +144,14 @@ class _Attempt:
         norms = np.sqrt(np.maximum(abs(self.gram.diagonal), self.gram.sizes[0] or 1))
         size = float(np.linalg.norm(point.beta * norms))
         self.error = max(self.error, working.rounding * size / SAFETY)
-        violations, slack = point.violations(), np.zeros(len(norms))
-        for side in point.candidates(violations.middles, math.inf)[1]:
-            slack[side.variables] = -side.urgency - violations.largest
+        violations = point.violations()
+        rise, fall = pulls(point.arrays, violations.middles)
+        one_way = np.isinf(rise) != np.isinf(fall)
+        slack = np.where(one_way, -np.maximum(rise, fall) - violations.largest, 0)
         far = self.solver.effort.exhausted and self._gap_dwarfs(self.error * norms, solution)
         if far:
-            slack = violations.largest / 2 - abs(
-                point.neg_gradient - violations.middles[point.group]
-            )
+            excess = point.neg_gradient - by_group(point.group, violations.middles)
+            slack = violations.largest / 2 - abs(excess)
         slack -= 100 * self.solver.epsilon * abs(point.neg_gradient)  # compiled SMO rounds too
         done = np.zeros(len(slack), bool)
         while True:

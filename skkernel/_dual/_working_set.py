@@ -1,43 +1,45 @@
 """The working-set method: solve the part of the problem that matters, update the rest, repeat.
 
-A part is solved by the same method, until it is small enough to store and give to compiled SMO.
+A part is solved by the same method, until it is small enough for compiled code: the rounds of
+`_rounds.py` if its entries are cheap to compute, or else SMO on its stored matrix.
 """
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._dual._neighbourhood import neighbourhood
 from skkernel._dual._newton import newton, newton_cost
-from skkernel._dual._point import Point, Violations
+from skkernel._dual._passes import Violations
+from skkernel._dual._point import Point
 from skkernel._dual._problem import Settings, UnboundedError
 from skkernel._gram import Gram, Stored
+from skkernel._gram._plan import cheap_tiles
 from skkernel._runtime._costs import CALL, PASS, SMO_STEP, UNINTERRUPTED
 from skkernel._runtime._progress import silent
 
+# The most variables of a block in the compiled rounds. Its matrix should stay in a core's cache.
+BLOCK = 768
+# The cost of a round in Python. A problem whose own updates cost less has no parts.
+ROUND = 2000 * CALL
 # The most variables of a stored part. A large part needs fewer updates of the rest, but each step
 # on it is slower. The second limit is for a slow problem whose entries are not computed anew.
 STORABLE, STORABLE_IF_SLOW = 4096, 2**14
-# The variables of a neighbourhood, whose matrix stays near a core's cache.
-NEIGHBOURS = 1280
-# A problem with more free variables than that is slow after this many steps for each.
-SLOW_STEPS = 16
-# The usual range of the number of variables that join the free ones in a part. More make fewer
-# rounds, but more of them come to nothing.
+NEIGHBOURS = 2048
+# A problem is slow after this many steps for each support vector.
+SLOW_STEPS = 10
+# The usual range of the number of variables that join the free ones in a stored part.
 FEW, MANY = 192, 1600
-# The share of those that is spread over all violators. The worst ones alone are mostly outliers.
-SPREAD = 0.7
 # With explicit features, a part also takes one in so many of all variables.
 SAMPLE = 16
-# A part is worth taking out up to this share of the whole, or the second if SMO is slow.
-SHARE, SHARE_IF_SLOW = 0.4, 0.7
+# A part is worth taking out up to this share of the whole.
+SHARE = 0.5
 # A part is solved to this share of the whole's violation, or to the second if new rows are costly
 # or it holds all that violates.
-ROUGHLY, CLOSELY = 0.1, 0.01
+ROUGHLY, CLOSELY = 0.25, 0.02
+DIV = 8
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
 PATIENCE = 20
 
@@ -48,8 +50,7 @@ class Effort:
 
     affords: Callable[[float], bool]
     """Whether to go on after so much slow work."""
-    max_steps: float
-    deadline: float
+    settings: Settings
     steps: int = 0
     work: float = 0.0
     slow_work: float = 0.0
@@ -62,7 +63,7 @@ class Effort:
     @property
     def exhausted(self) -> bool:
         """Work that is not slow makes steady progress, and counts a tenth."""
-        stopped = self.steps >= self.max_steps or time.time() > self.deadline
+        stopped = self.steps >= self.settings.max_iter or self.settings.expired
         return stopped or not self.affords(self.slow_work + self.work / 10)
 
 
@@ -74,10 +75,14 @@ class WorkingSet:
         # A cache of rows takes half of the memory. A part leaves as much again for parts of itself.
         memory = settings.memory / (4 if gram.first_cost else 2)
         self.room = max(256, math.isqrt(int(memory / gram.dtype.itemsize)))
-        self.stalled = False  # whether a run of SMO on all of this matrix has failed to converge
+        self.tiles, self.rows = cheap_tiles(gram)
+        self.first_step = effort.steps
+        self.stalled = False  # whether SMO on all of this matrix has been slow
         self.epsilon = float(np.finfo(gram.dtype).eps)
 
-    def run(self, point: Point, tolerance: Callable[[Violations], float]) -> bool:
+    def run(
+        self, point: Point, tolerance: Callable[[Violations], float], most_work: float = math.inf
+    ) -> bool:
         """Bring the violation within each round's tolerance, if precision and the limits allow."""
         lowest, idle = math.inf, 0.0
         while True:
@@ -96,73 +101,70 @@ class WorkingSet:
                 noisy = violation < 100 * rounding_error(self.gram, point, self.epsilon)
                 idle += 1 if noisy else 1 / PATIENCE
             stuck = idle > PATIENCE or not violation > self.epsilon * size * self.gram.sizes[0]
-            if stuck or self.effort.exhausted or not self._round(point, violations, tol):
+            spent = self.effort.exhausted or self.effort.work > most_work
+            if stuck or spent or not self._round(point, violations, tol, most_work):
                 return False
 
-    def _round(self, point: Point, violations: Violations, tol: float) -> bool:
+    def _round(self, point: Point, found: Violations, tol: float, most_work: float) -> bool:
         """A Newton step if one is due, or else SMO on the next part. Returns whether β moved."""
         gram, n = self.gram, len(self.gram)
         self.effort.work += 40 * CALL + 5 * PASS * n
-        if self._newton(point, violations.free):
+        if self._newton(point, found.free):
             return True
         if self._is_stored() and not self.stalled:
-            return self._smo(point, tol)
-
-        slow = NEIGHBOURS < violations.free < self.effort.steps / SLOW_STEPS
-        # SMO on a large matrix waits for memory, on one core. Neighbourhoods keep all cores busy.
-        storable = (STORABLE_IF_SLOW if gram.in_memory else NEIGHBOURS) if slow else STORABLE
-        storable = min(self.room, storable)
-        index, share = self._select(point, violations, storable, slow or self.stalled)
-        if len(index) == n:
-            self.gram = gram if self._is_stored() else self._store(index)
-            return self._smo(point, tol)
-        part, target = point[index], share * violations.largest
+            return self._smo(point, found, tol)
+        storable = 0 if self.tiles else self._storable(found)
+        index, share = self._select(point, found, storable)
+        if index is None:
+            self.gram = gram if self.tiles or self._is_stored() else self._store(np.arange(n))
+            return self._smo(point, found, tol)
+        part, target = point[index], share * found.largest
         if gram.factor is not None:  # a large part of mostly bounded variables is quicker unstored
-            storable = min(storable, max(3 * FEW, 4 * violations.free))
+            storable = min(storable, max(3 * FEW, 4 * found.free))
         smaller = self._store(index) if len(index) <= storable else gram.subset(index)
         # Only a part that is solved closely tells how far the whole has come.
         last = target < 3 * tol
         telling = last or share == CLOSELY
         settings = self.settings if telling else replace(self.settings, report=silent)
-        WorkingSet(smaller, settings, self.effort).run(part, lambda _: tol if last else target)
+        solver = WorkingSet(smaller, settings, self.effort)
+        solver.run(part, lambda _: tol if last else target, most_work)
         return self._move(point, index, part.beta)
 
-    def _select(
-        self, point: Point, violations: Violations, storable: int, slow: bool
-    ) -> tuple[Array, float]:
-        """The variables to work on next, and the share of the violation to bring them to."""
-        gram, n, count, stored = self.gram, len(self.gram), violations.free, self._is_stored()
-        # Only a variable within half the violation of the middle is part of a violating pair.
-        margin, share = 0.501 * violations.largest, CLOSELY if gram.first_cost else ROUGHLY
-        free, sides = point.candidates(violations.middles, margin)
-        near = sum(len(side.variables) for side in sides)
-        if stored:
-            fresh = count + 32
-        elif gram.first_cost:  # updates are cheap, so take small parts
-            fresh = max(FEW, min(n // 40, MANY), count // 4)
-        else:
-            fresh = max(FEW, min(max(n // 10, count), MANY), n // 20)
+    def _storable(self, found: Violations) -> int:
+        slow = self.effort.steps > SLOW_STEPS * found.free
+        return min(self.room, STORABLE_IF_SLOW if slow and self.gram.in_memory else STORABLE)
 
-        size = count + min(fresh, near)
-        shrink = self.settings.shrinking or (not stored and size <= storable)
-        if shrink and size < n * (SHARE_IF_SLOW if slow else SHARE):
-            spread = 0 if gram.first_cost else int(fresh * SPREAD / 2)
-            chosen = np.zeros(n, bool)
-            if gram.factor is not None and near > fresh and n > STORABLE:
+    def _select(self, point: Point, found: Violations, storable: int) -> tuple[Array | None, float]:
+        """The next part, or None for all variables; and the share of the violation to reach."""
+        from skkernel._dual._selection import run_neighbours, run_violators
+
+        gram, n, free, stored = self.gram, len(self.gram), int(found.free), self._is_stored()
+        if self.tiles and n * BLOCK * self.tiles.cost < ROUND:
+            return None, 0
+        if stored:
+            fresh = free + 32
+        elif gram.first_cost:  # updates are cheap, so take small parts
+            fresh = max(FEW, min(n // 40, MANY), free // 4)
+        elif self.tiles:
+            fresh = max(BLOCK, free, n // DIV)
+        else:
+            fresh = max(FEW, min(max(n // 10, free), MANY), n // 20)
+
+        index, turn = np.empty(n + 1, int), self.effort.steps
+        size, complete = run_violators(point.arrays, found, index, fresh, turn)
+        if size < SHARE * n and (self.settings.shrinking or (not stored and size <= storable)):
+            index = index[:size]
+            if gram.factor is not None and not complete and n > STORABLE:
                 # With few features, violators alone throw w far off. A sample of all holds it.
-                chosen[self.effort.steps % SAMPLE :: SAMPLE], chosen[free] = True, False
-            for side in sides:
-                chosen[side.most_urgent(near if near <= fresh else fresh // 2 - spread)] = True
-                if spread and near > fresh:
-                    chosen[side.spread(spread, self.effort.steps)] = True
-            # The free ones come first, since a cache holds their rows.
-            index = np.concatenate([free, chosen.nonzero()[0]])
-            return index, share if stored or near > fresh else CLOSELY
-        if stored or n <= storable:
-            return np.arange(n), share
-        size = min(storable, NEIGHBOURS)
-        pool = np.concatenate([free, *(side.most_urgent(size // 4) for side in sides)])
-        return neighbourhood(gram, point, violations, pool, size), ROUGHLY
+                index = np.union1d(index, np.arange(turn % SAMPLE, n, SAMPLE))
+            return index, CLOSELY if gram.first_cost or (complete and not stored) else ROUGHLY
+        if stored or n <= storable or (self.tiles and not gram.device):
+            return None, 0
+        seed = np.array(found.pair[:1])
+        distance = gram.diagonal + gram.diagonal[seed] - gram.dot(seed, np.full(1, 2.0))
+        most = min(storable, NEIGHBOURS) or int(ROUND / BLOCK / self.tiles.cost) - 1
+        (size,) = run_neighbours(point.arrays, found, index, most, turn, distance)
+        return index[:size], ROUGHLY / 2
 
     def _is_stored(self) -> bool:
         return self.gram.matrix is not None and len(self.gram) <= STORABLE_IF_SLOW
@@ -171,23 +173,45 @@ class WorkingSet:
         self.effort.work += len(index) ** 2 * self.gram.cost
         return Stored(self.gram.block(index), self.gram.workers, self.gram.rounding)
 
-    def _smo(self, point: Point, tol: float) -> bool:
-        """One run of the compiled loop, after which to look again. Returns whether β moved."""
+    def _smo(self, point: Point, found: Violations, tol: float) -> bool:
+        """One run of compiled code, after which to look again. Returns whether β moved."""
         from skkernel._dual._pair_steps import run_smo
 
         n, effort = len(self.gram), self.effort
-        step = SMO_STEP * (n + 150) * self.gram.dtype.itemsize / 4
         # Long runs let momentum build up, but Ctrl-C waits for them.
-        limit = min(max(1000, 10 * n), 5 * UNINTERRUPTED // step, effort.max_steps - effort.steps)
-        (steps,) = run_smo(
-            self.gram.matrix, point.arrays, 0.98 * tol, int(limit), groups=point.groups
-        )
-        effort.steps, effort.work = effort.steps + steps, effort.work + steps * step
-        if steps == limit:
+        patience = max(1000, SLOW_STEPS * (min(n, int(found.support) + BLOCK) if self.tiles else n))
+        limit = int(min(patience, self.settings.max_iter - effort.steps))
+        if self.tiles:
+            steps, work = self._rounds(point, tol, limit)
+        else:
+            step = SMO_STEP * (n + 150) * self.gram.dtype.itemsize / 4
+            patience = limit = int(min(limit, 5 * UNINTERRUPTED // step))
+            K = self.gram.matrix
+            (steps,) = run_smo(K, point.arrays, 0.98 * tol, limit, groups=point.groups)
+            work = steps * step
+        effort.steps, effort.work = effort.steps + steps, effort.work + work
+        if effort.steps - self.first_step >= patience:
             self.stalled = True
-            effort.slow_work += steps * step
-            effort.newton_credit += steps * step / 3
+            effort.slow_work += work
+            effort.newton_credit += work / 3
         return bool(steps)
+
+    def _rounds(self, point: Point, tol: float, limit: int) -> tuple[int, int]:
+        from skkernel._dual._rounds import SharedGram, run_rounds
+
+        gram, n, most = self.gram, len(self.gram), min(BLOCK, self.room)
+        counting, cost = np.arange(n + 128), self.tiles.cost
+        with gram.workers.team(4 * n * BLOCK * cost) as team:
+            store, _store_scratch = self.tiles.launch().jobs(team.cores + 1)
+            sums, _sums_scratch = self.tiles.launch(outputs=1).jobs(team.cores + 1)
+            rows = counting[:n] if self.rows is None else self.rows
+            room = np.empty(most * most, self.tiles.dtype)
+            shared = SharedGram(
+                counting, rows, gram.diagonal, int(cost), most, room, store[0], sums[0], team
+            )
+            return run_rounds(
+                shared, point.arrays, float(tol), limit, UNINTERRUPTED, groups=point.groups
+            )
 
     def _newton(self, point: Point, count: int) -> bool:
         """Take a Newton step on the free variables if slow runs of SMO have paid for one."""

@@ -71,10 +71,6 @@ class Gram(ABC):
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         """K[rows][:, columns] @ coef in float64, for all rows by default."""
 
-    def device_dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Any:
-        """The same as a new array on the workers' GPU. Call it inside `device.use()`."""
-        return self.workers.device.upload(self.dot(columns, coef, rows))
-
     def times(self, beta: Array, rows: Array | None = None) -> Array:
         """K[rows] @ beta, skipping the zeros of beta."""
         columns = beta.nonzero()[0]
@@ -135,10 +131,6 @@ class View(Gram):
         rows = self.index if rows is None else self.index[rows]
         return self.source.dot(self.index[columns], coef, rows)
 
-    def device_dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Any:
-        rows = self.index if rows is None else self.index[rows]
-        return self.source.device_dot(self.index[columns], coef, rows)
-
     def subset(self, index: Array) -> Gram:
         return self.source.subset(self.index[index])
 
@@ -163,11 +155,6 @@ class Repeated(View):
             return self.source.times(beta)[self.index]
         wanted, position = self._distinct(rows)
         return self.source.times(beta, wanted)[position]
-
-    def device_dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Any:
-        samples, position = np.unique(self.index[columns], return_inverse=True)
-        products = self.source.device_dot(samples, np.bincount(position, coef))
-        return products[self.index if rows is None else self.index[rows]]
 
     def block(self, index: Array, out: Array | None = None) -> Array:
         samples, position = self._distinct(index)

@@ -105,14 +105,6 @@ class Factored(Gram):
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         return (self.F if rows is None else self.F[rows]) @ self._weights(columns, coef)
 
-    def device_dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Any:
-        products = self._on_device @ self.workers.device.upload(self._weights(columns, coef))
-        return products if rows is None else products[rows]
-
-    @cached_property
-    def _on_device(self) -> Any:
-        return self.workers.device.upload(self.F)
-
     def _weights(self, columns: Array, coef: Array) -> Array:
         careful = self.rounding * abs(coef).sum() * self.sizes[1] > MAX_PRODUCT_ERROR
         return accurate_product(coef, self.F[columns]) if careful else coef @ self.F[columns]

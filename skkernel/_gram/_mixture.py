@@ -50,9 +50,6 @@ class Mixture(Gram):
     def dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Array:
         return self._sum(lambda part: part.dot(columns, coef, rows))
 
-    def device_dot(self, columns: Array, coef: Array, rows: Array | None = None) -> Any:
-        return self._sum(lambda part: part.device_dot(columns, coef, rows))
-
     def subset(self, index: Array) -> Gram:
         return Mixture([part.subset(index) for part in self.parts], self.weights)
 

@@ -53,10 +53,10 @@ class OnDevice(Gram):
 
     def dot(self, columns: Array, coef: Data, rows: Array | None = None) -> Array:
         with self.device.use() as xp:
-            return xp.asnumpy(self.device_dot(columns, coef, rows))
+            return xp.asnumpy(self._tiles.sums(coef, columns, rows))
 
-    def device_dot(self, columns: Array, coef: Data, rows: Array | None = None) -> Any:
-        return self._tiles.sums(coef, columns, rows)
+    def behind(self) -> tuple[Any, None]:
+        return self.host.behind()
 
     def single(self) -> Gram:
         return self._single or self

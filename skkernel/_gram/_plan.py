@@ -97,6 +97,13 @@ def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gra
     return gram if isinstance(gram, Factored) else entries
 
 
+def cheap_tiles(gram: Gram) -> tuple[Any, Array | None]:
+    """`gram.behind()`, if the fused loop computes entries about as quickly as they are read."""
+    tiles, rows = gram.behind()
+    cheap = tiles and not gram.in_memory and tiles.fusable and tiles.cost <= 2 * MEMORY
+    return (tiles, rows) if cheap and tiles.launch() else (None, None)
+
+
 class Matrices:
     """The Gram matrices of many kernels on the same samples, with their common work done once.
 

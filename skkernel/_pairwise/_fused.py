@@ -15,10 +15,13 @@ from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, Step, evalu
 from skkernel._pairwise._panels import Operands, Panel, gather
 from skkernel._pairwise._statistics import Layout
 from skkernel._runtime import _llvm
+from skkernel._runtime._helpers import share
 from skkernel._runtime._llvm import Code, Function, Value
-from skkernel._runtime._spans import Vector
+from skkernel._runtime._spans import Vector, full
 
 PERIOD = 48  # rows between two flushes, a multiple of every panel's height; more lose digits
+WIDEST = 128  # columns of a panel; a multiple of every panel's width
+LAYOUT = 30  # laying out a panel costs about as much as this many rows
 # How a tile is stored. MIRRORED computes only below the diagonal, and copies that above it.
 PLAIN, MIRRORED, TRANSPOSED = range(3)
 
@@ -213,11 +216,30 @@ def fused_loop(design: Design) -> FusedLoop | None:
         return None
 
 
-def call_loop(words: Vector, rows: Vector, columns: Vector, **fields: Any) -> None:
+def call_loop(
+    words: Vector, rows: Vector, columns: Vector, team: Any = None, **fields: Any
+) -> None:
     """From other compiled code, run a row of `Launch.jobs`, with some more fields of its `Job`."""
     fields |= {"rows": rows, "height": rows.size, "columns": columns, "width": columns.size}
     for name, value in fields.items():
         word = value.memory.address if isinstance(value, Vector) else value
         words[Job._fields.index(name)] = word
-    address, lanes = words[len(Job._fields)], words[len(Job._fields) + 1]
-    words.code.call(address, words.memory.address, 0, (columns.size + lanes - 1) // lanes, 0)
+    address, lanes, cost = (words[len(Job._fields) + k] for k in range(3))
+    segment = words[Job._fields.index("segment")]
+    chunks = ((columns.size + lanes - 1) // lanes) * ((rows.size + segment - 1) // segment)
+    if team is None:
+        words.code.call(address, words.memory.address, 0, chunks, 0)
+    else:
+        cost *= (rows.size + LAYOUT) * columns.size
+        share(team, address, words.memory.address, chunks, cost)
+
+
+def product(
+    words: Vector, coef: Any, rows: Any, columns: Vector, counting: Vector, team: Any = None
+) -> Any:
+    """coef @ K[rows][:, columns] in float64, through `call_loop`. `counting` is 0, 1, 2, …"""
+    (used,) = (abs(coef) > 0).nonzero()
+    out = full((columns.size + WIDEST - 1) & -WIDEST, 0.0)  # the loop writes whole panels
+    weights = {"coef": coef[used].copy(), "indices": full(used.size, 0, np.int32)}
+    call_loop(words, rows[used].copy(), columns, team, out=out, indptr=counting, **weights)
+    return out[: columns.size]

@@ -92,8 +92,9 @@ class Launch:
     def jobs(self, threads: int) -> tuple[Array, Array]:
         """For `call_loop`, a row of words for each thread; and the memory that they point to."""
         memory, address = self._scratch(threads)
-        job = Job(2**40, PERIOD, outputs=self.outputs, inputs=ctypes.addressof(self.inputs))
-        words = np.array([[*job, self.loop.address, self.loop.lanes]] * threads)
+        inputs, cost = ctypes.addressof(self.inputs), int(self.cost * self.left.dtype.itemsize / 4)
+        job = Job(2**40, PERIOD, outputs=self.outputs, inputs=inputs, scratch_size=self.size)
+        words = np.array([[*job, self.loop.address, self.loop.lanes, cost]] * threads)
         words[:, Job._fields.index("scratch")] = address + self.size * np.arange(threads)
         return words, memory
 

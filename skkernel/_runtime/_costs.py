@@ -26,6 +26,8 @@ CALL = 100_000
 """One call of a NumPy function from Python."""
 HAND_OFF = 150 * CALL
 """The least work that pays for waking another thread."""
+SHARE = 4 * CALL
+"""The same for a thread that is awake, and waiting for work."""
 UNINTERRUPTED = 50_000 * CALL
 """The most work between two chances for Ctrl-C."""
 IN_CACHE = 2**18

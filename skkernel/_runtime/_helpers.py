@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from skkernel._runtime._costs import SHARE
 from skkernel._runtime._llvm import Code, Function, Memory, Value
 
 # What a mailbox holds, if not the address of a job.
@@ -98,6 +99,18 @@ def _share(code: Code, boxes: Value, count: Value, address: Value, wanted: Value
             code.call(ACQUIRE, boxes.array(int)[BELL], NAP, 0)  # nobody rings this one
 
 
+def share(team: Any, function: Value, argument: Value, chunks: Value, cost: Value) -> None:
+    """From compiled code, call function(argument, first, last, thread) on a `Team`."""
+    code, helpers = chunks.code, np.minimum(team.cores, np.minimum(chunks - 1, cost // SHARE))
+    with code.when(helpers <= 0):
+        code.call(function, argument, 0, chunks, 0)
+    with code.when(helpers > 0):
+        job, grain = code.buffer(int, 0, LEFT + 1), chunks // (8 * helpers + 8) + 1
+        for k, word in enumerate([function, argument, 0, chunks, grain, 0, 0]):
+            job[k] = word
+        code.call(team.share, team.boxes, team.size, job.address, helpers)
+
+
 def _stop(code: Code, boxes: Value, count: Value) -> None:
     with code.range(1, count) as helper:
         box = boxes.array(int) + STRIDE * helper
@@ -133,6 +146,10 @@ class Helpers:
     def _live(self, helper: int, ended: Any) -> None:
         self.serve.call(self.address + 8 * STRIDE * helper)
         ended.release()
+
+    def mailboxes(self) -> tuple[int, int, int]:
+        """The address of `_share`, and its first two arguments."""
+        return self.share.address, self.address, len(self.ended) + 1
 
     def run(self, function: Function, argument: int, chunks: range, helpers: int) -> None:
         """function(argument, first, last, thread) for each `chunks.step` of the chunks."""

@@ -9,7 +9,7 @@ import ctypes
 import functools
 import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ import numpy as np
 from skkernel._runtime._threads import Workers
 
 LINE = 64  # bytes in a cache line
+LETTERS = {int: "q", float: "d"}
 
 
 class Native:
     """Calls take C-ordered arrays of one or two dimensions, integers, floats, and tuples of those.
 
-    Arguments by keyword are constants of the machine code. Results are numbers or boolean arrays.
+    Arguments by keyword are constants of the machine code. Results are tuples of numbers.
     The first argument starts with an array, and no array that the function makes may be longer
     than the rows of that one.
     """
@@ -30,16 +31,12 @@ class Native:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.compile = function, functools.cache(self._compile)
 
-    def __call__(self, *arguments: Any, **constants: Any) -> list[Any]:
+    def __call__(self, *arguments: Any, **constants: Any) -> Any:
         words: list[Any] = []
         compiled = self.compile(_flatten(arguments, words), False, **constants)
-        job, scratch = _job(compiled, words, 1)
+        job, _scratch = _job(compiled, words, 1)
         self.run(compiled, ctypes.addressof(job))
-        numbers = struct.unpack_from(f"{len(compiled.results)}d", job)
-        return [
-            scratch[int(number), : words[1]].view(bool) if kind is bool else kind(number)
-            for kind, number in zip(compiled.results, numbers, strict=True)
-        ]
+        return _unflatten(compiled.result, iter(compiled.result_layout.unpack_from(job)))
 
     def run(self, compiled: Any, job: int) -> None:
         """The part of a call that is without the interpreter's lock."""
@@ -59,21 +56,30 @@ class Native:
 
     def _compile(self, types: Any, shared: bool, **constants: Any) -> Any:
         from skkernel._runtime._llvm import Function
-        from skkernel._runtime._spans import Matrix, Span, Vector
+        from skkernel._runtime._spans import Matrix, Vector
 
-        letters: list[str] = []  # the `struct` format of the job
-        results: list[type] = []
+        letters, returned = list[str](), list[str]()  # the `struct` formats of job and result
+        results: list[Any] = []
         arrays = itertools.count()
 
         def read(job: Any, kind: Any) -> Any:
             """The next argument in the job: the inverse of `_flatten`."""
             if kind in (int, float):
-                letters.append("q" if kind is int else "d")
+                letters.append(LETTERS[kind])
                 return job.array(kind)[len(letters) - 1]
             if isinstance(kind[0], np.dtype):
                 dtype, ndim = kind
                 return (Vector, Matrix)[ndim - 1](read(job, int).array(dtype), read(job, int))
             return getattr(kind[0], "_make", tuple)(read(job, each) for each in kind[1:])
+
+        def store(job: Any, result: Any) -> Any:
+            """Put the next result over the start of the job, and return its type."""
+            if isinstance(result, tuple | list):
+                return type(result), *[store(job, each) for each in result]
+            kind = float if result.dtype.kind == "f" else int
+            job.array(kind)[len(returned)] = result.astype(kind)
+            returned.append(LETTERS[kind])
+            return kind
 
         def write(code: Any, job: Any, first: Any, last: Any, thread: Any) -> None:
             arguments = read(job, types)
@@ -83,18 +89,12 @@ class Native:
                 with code.range(first, last) as item:
                     self.function(*arguments, item, thread)
                 return
-            # Results overwrite the job, as floats. For an array, that is its row of the scratch.
-            for i, result in enumerate(self.function(*arguments, **constants)):
-                if isinstance(result, Span):
-                    results.append(bool)
-                    result = (result.astype(np.int8).copy().memory.address - scratch) // row
-                else:
-                    results.append(float if result.dtype.kind == "f" else int)
-                job.array(float)[i] = result.astype(float)
+            results.append(store(job, self.function(*arguments, **constants)))
 
         compiled: Any = Function(write, 4)
         compiled.layout = struct.Struct("".join(letters))
-        compiled.arrays, compiled.results = next(arrays), results
+        compiled.result_layout = struct.Struct("".join(returned))
+        compiled.arrays, compiled.result = next(arrays), results and results[0]
         return compiled
 
 
@@ -109,6 +109,12 @@ def _flatten(argument: Any, words: list[Any]) -> Any:
         return type(argument), *[_flatten(each, words) for each in argument]
     words.append(argument)
     return float if isinstance(argument, float) else int
+
+
+def _unflatten(kind: Any, numbers: Iterator[Any]) -> Any:
+    if not isinstance(kind, tuple):
+        return next(numbers)
+    return getattr(kind[0], "_make", tuple)([_unflatten(each, numbers) for each in kind[1:]])
 
 
 def _job(compiled: Any, words: list[Any], threads: int) -> tuple[Any, Any]:

@@ -37,3 +37,22 @@ class Operand(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise TypeError(f"A {type(self).__name__} cannot decide a branch.")
+
+
+def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`np.where` for single numbers, which it would turn into arrays."""
+    if isinstance(condition, Operand):
+        return np.where(condition, if_true, if_false)
+    return if_true if condition else if_false
+
+
+def reduce(*pairs: tuple[Any, Any]) -> list[Any]:
+    """For each (kind, array), its reduction by np.add, np.maximum, np.minimum, np.argmax or
+    np.argmin. The last two give the extreme and one of its positions. `Span`s share one loop.
+    """
+    if isinstance(pairs[0][1], Operand):
+        return pairs[0][1].reduce(pairs)  # type: ignore[attr-defined]
+    return [
+        kind.reduce(array) if isinstance(kind, np.ufunc) else (array[at := kind(array)], at)
+        for kind, array in pairs
+    ]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skkernel._runtime._llvm import Memory, Value
-from skkernel._runtime._operand import Operand
+from skkernel._runtime._operand import Operand, reduce
 
 LANES = 16  # on every processor, so that sums round alike on all
 
@@ -62,7 +62,7 @@ class Span(Operand):
         return result
 
     def sum(self) -> Value:
-        return reduce((np.add, self.astype(int) if self.dtype == bool else self))[0]
+        return reduce((np.add, self))[0]
 
     def max(self) -> Value:
         return reduce((np.maximum, self))[0]
@@ -70,8 +70,22 @@ class Span(Operand):
     def min(self) -> Value:
         return reduce((np.minimum, self))[0]
 
-    def nonzero(self) -> tuple["Vector"]:
-        found, now = empty(self.size, int), self.code.locals(count=0)
+    def reduce(self, pairs: Sequence[tuple[Any, "Span"]]) -> list[Any]:
+        """The loop behind `reduce`. Only np.add keeps a NaN."""
+        loops = _loops([span for _, span in pairs])
+        reductions = [_Reduction(kind, span, loops[0][2]) for kind, span in pairs]
+        for start, stop, lanes in loops:
+            with self.code.range(start, stop, lanes or 1) as t:
+                position = Position(t, lanes)
+                for reduction in reductions:
+                    reduction.take(position)
+            for reduction in reductions if lanes else ():
+                reduction.merge_lanes()
+        return [reduction.result() for reduction in reductions]
+
+    def nonzero(self, out: Any = None) -> tuple["Vector"]:
+        """`out` needs room for one more position than is found."""
+        found, now = empty(self.size, int) if out is None else out, self.code.locals(count=0)
         with self.code.range(0, self.size) as t:
             found[now.count] = t
             now.count += self[t].astype(int)
@@ -131,6 +145,16 @@ def full(size: Value, value: Any, dtype: Any = float) -> Vector:
     return result
 
 
+def arange(size: Value) -> Span:
+    """0, 1, 2 and so on, in int32."""
+
+    def element(position: Position) -> Value:
+        start, lanes = position.start.astype(np.int32), position.lanes
+        return start + size.code.value(list(range(lanes)), np.int32, lanes) if lanes else start
+
+    return Span(size, np.int32, element)
+
+
 def _loops(spans: Sequence[Span]) -> list[tuple[Any, Any, int]]:
     """The start, stop and lanes of a loop over whole vectors, if possible, and over the rest."""
     size = spans[0].size
@@ -151,32 +175,15 @@ def assign(*pairs: tuple[Vector, Any]) -> None:
                 target._place(position)[0] = value
 
 
-def reduce(*pairs: tuple[Any, Any]) -> list[Any]:
-    """Several reductions in one loop, each by np.add, np.maximum, np.minimum or np.argmax.
-
-    The last gives the maximum and one of its positions. Only np.add keeps a NaN.
-    """
-    code, loops = pairs[0][1].code, _loops([span for _, span in pairs])
-    reductions = [_Reduction(kind, span, loops[0][2]) for kind, span in pairs]
-    for start, stop, lanes in loops:
-        with code.range(start, stop, lanes or 1) as t:
-            position = Position(t, lanes)
-            for reduction in reductions:
-                reduction.take(position)
-        for reduction in reductions if lanes else ():
-            reduction.merge_lanes()
-    return [
-        (each.now.best, each.now.at.astype(int)) if each.kind is np.argmax else each.now.best
-        for each in reductions
-    ]
-
-
 class _Reduction:
-    """In each lane, the result so far and, for np.argmax, where it was found."""
+    """In each lane, the result so far and, for np.argmax and np.argmin, where it was found."""
 
     def __init__(self, kind: Any, span: Span, lanes: int) -> None:
-        self.kind, self.span, code = kind, span, span.code
-        start = code.value({np.add: 0, np.minimum: np.inf}.get(kind, -np.inf), span.dtype, lanes)
+        self.kind, self.counts, code = kind, span.dtype == bool, span.code
+        self.span = span.astype(np.int32) if self.counts else span
+        self.lowest, self.finds = kind in (np.minimum, np.argmin), kind in (np.argmax, np.argmin)
+        first = 0 if kind is np.add else np.inf if self.lowest else -np.inf
+        start = code.value(first, self.span.dtype, lanes)
         self.now = code.locals(best=start, at=code.value(0, np.int32, lanes))
 
     def take(self, position: Position) -> None:
@@ -190,9 +197,13 @@ class _Reduction:
             best, at = self._combine(*best.halves(), *at.halves())
         self.now = code.locals(best=best, at=at)
 
+    def result(self) -> Any:
+        best = self.now.best.astype(int) if self.counts else self.now.best
+        return (best, self.now.at.astype(int)) if self.finds else best
+
     def _combine(self, old: Any, new: Any, old_at: Any, new_at: Any) -> tuple[Any, Any]:
         if self.kind is np.add:
             return old + new, old_at
-        better = new < old if self.kind is np.minimum else new > old
-        at = np.where(better, new_at, old_at) if self.kind is np.argmax else old_at
+        better = new < old if self.lowest else new > old
+        at = np.where(better, new_at, old_at) if self.finds else old_at
         return np.where(better, new, old), at

@@ -4,9 +4,10 @@ import contextvars
 import functools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from typing import Any, Self, TypeVar
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -54,6 +55,15 @@ def in_blocks(function: Callable[[slice], Result], rows: int, width: int) -> lis
 def spans(n: int, step: int) -> list[slice]:
     """Slices of at most `step` that cover range(n)."""
     return [slice(first, min(first + step, n)) for first in range(0, n, step)]
+
+
+class Team(NamedTuple):
+    """What compiled code needs to share its work with up to `cores` helpers; see `_helpers.py`."""
+
+    cores: int = 0
+    share: int = 0
+    boxes: int = 0
+    size: int = 0
 
 
 class Workers:
@@ -138,6 +148,15 @@ class Workers:
                 self._hire().run(function, argument, range(first, last, grain), cores)
             finally:
                 self._borrow(-cores)
+
+    @contextmanager
+    def team(self, cost: float) -> Iterator[Team]:
+        """The idle cores that compiled code of this cost can keep busy."""
+        cores = self._borrow(self.threads_for(cost) - 1)
+        try:
+            yield Team(cores, *self._hire().mailboxes()) if cores else Team()
+        finally:
+            self._borrow(-cores)
 
     def _hire(self) -> Any:
         from skkernel._runtime._helpers import Helpers

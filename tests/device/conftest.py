@@ -36,9 +36,10 @@ def cupy(request):
 
 @pytest.fixture
 def resident(monkeypatch):
-    """Keeps the gradient on the device for problems that are small enough to test.
+    """Makes problems that are small enough to test too large for the host's own rounds.
 
     Returns the arguments with which such a problem is not simply stored on the host.
     """
-    monkeypatch.setattr("skkernel._dual._device_point.ON_HOST", 100)
+    monkeypatch.setattr("skkernel._dual._working_set.BLOCK", 96)
+    monkeypatch.setattr("skkernel._dual._working_set.ROUND", 200_000)
     return {"device": "cuda", "cache_size": 0.3, "solver": "smo"}

@@ -87,10 +87,6 @@ def assert_acts_as(gram, K, error=1e-11):
     for wanted in None, rows:
         truth = (K if wanted is None else K[rows])[:, columns] @ coef
         assert abs(gram.dot(columns, coef, wanted) - truth).max() <= 10 * error
-        with gram.device.use() as xp:
-            assert (
-                abs(xp.asnumpy(gram.device_dot(columns, coef, wanted)) - truth).max() <= 10 * error
-            )
 
 
 @pytest.fixture(autouse=True)

@@ -134,10 +134,10 @@ def test_the_passes_agree_with_array_formulas(passes):
     violations = point.violations()
     assert violations.largest == pytest.approx(violation(K, problem, beta))
     assert violations.offsets[0] == pytest.approx(g[rises & falls].mean())
-    free, (rising, falling) = point.candidates(np.array([0.5]), margin=1.0)
-    assert_array_equal(free, np.flatnonzero(rises & falls))
-    assert_array_equal(rising.variables, np.flatnonzero(~falls & (g > -0.5)))
-    assert_allclose(falling.urgency, 0.5 - g[~rises & (g < 1.5)])
+    assert (violations.free, violations.support) == ((rises & falls).sum(), (beta != 0).sum())
+    assert abs(np.subtract(*g[list(violations.pair)])) == violations.largest
+    farther, nearer = abs(g[list(violations.pair)] - violations.offsets[0])
+    assert farther > nearer
 
 
 def test_the_gap_is_the_primal_objective_less_the_dual():

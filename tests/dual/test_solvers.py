@@ -10,7 +10,7 @@ from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.exceptions import ConvergenceWarning
 
 from skkernel import DualNuSVC, DualSVC, DualSVR
-from skkernel._dual import _solve, _working_set
+from skkernel._dual import _solve
 from skkernel._dual._cholesky import cholesky
 from skkernel._model import _solving
 from skkernel._runtime._threads import Workers
@@ -198,16 +198,11 @@ def test_cholesky_factors_by_panels_too(n):
 
 
 @pytest.mark.parametrize("machine", [DualSVC, DualNuSVC, DualSVR])
-def test_thousands_of_free_variables_need_no_stored_matrix(machine, monkeypatch):
+def test_thousands_of_free_variables_need_no_stored_matrix(machine):
     X, y = clouds(4000, width=6)
     y = np.where(np.arange(4000) % 4, y, 1 - y)
-    sizes, choose = [], _working_set.neighbourhood
-    monkeypatch.setattr(
-        _working_set, "neighbourhood", lambda *given: sizes.append(given[-1]) or choose(*given)
-    )
     strength = {"nu": 0.2} if machine is DualNuSVC else {"C": 300}
     model = machine(gamma=0.5, solver="smo", cache_size=16, **strength).fit(X, y)
-    assert sizes
     assert len(model.support_) > 2000
     K = gaussian(X, 0.5)
     if machine is DualNuSVC:  # it is the C-classifier whose C is its largest multiplier

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skkernel._runtime._costs import HAND_OFF
 from skkernel._runtime._native import Native
-from skkernel._runtime._spans import assign, reduce
+from skkernel._runtime._operand import reduce
+from skkernel._runtime._spans import assign
 from skkernel._runtime._threads import Workers
 
 LENGTHS = [*range(1, 19), 31, 32, 33, 47, 48, 49, 1023, 1024, 1025]
@@ -22,11 +23,11 @@ def guarded(values):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_reductions_and_masks(vector_width, dtype):
+def test_reductions(vector_width, dtype):
     def measure(x, z, cut):
         above = x.astype(float) > cut
         mixed = np.where(x < z, abs(x), np.sqrt(abs(z)))
-        return (x * z).sum(), mixed.max(), (x - z).min(), above.sum(), above, ~above & (z > 0)
+        return (x * z).sum(), mixed.max(), (x - z).min(), above.sum(), (~above & (z > 0)).sum()
 
     native, random = Native(measure), np.random.default_rng(0)
     for n in LENGTHS:
@@ -38,12 +39,12 @@ def test_reductions_and_masks(vector_width, dtype):
 
 
 def test_argmax_finds_every_position_and_skips_nan(vector_width):
-    native = Native(lambda x: reduce((np.argmax, x))[0])
+    native = Native(lambda x: reduce((np.argmax, x), (np.argmin, -1 * x)))
     for n in 1, 15, 16, 17, 32, 35:
         for position in range(n):
             x = np.where(np.arange(n) % 3, -2.0, np.nan)
             x[position] = -1
-            assert native(guarded(x)[0]) == [-1, position]
+            assert native(guarded(x)[0]) == ((-1, position), (1, position))
 
 
 def test_assignments_read_first_and_stay_in_bounds(vector_width):
@@ -82,7 +83,7 @@ class Line(NamedTuple):
 
 def test_tuples_arrive_with_their_fields():
     native = Native(lambda line, pair: ((line.x * line.slope).sum(), line.shift + pair[1][pair[0]]))
-    assert native(Line(np.arange(4.0), 0.5, 10), (2, np.array([5, 6, 7]))) == [3.0, 17]
+    assert native(Line(np.arange(4.0), 0.5, 10), (2, np.array([5, 6, 7]))) == (3.0, 17)
 
 
 @pytest.mark.parametrize("x", [np.ones(8)[::2], np.ones((3, 2)).T, np.ones(4, ">f8")])
