@@ -5,6 +5,7 @@ compiled code: SMO and the solver's passes (`Native.run`), and numba functions. 
 time on 16 threads:
 
 - A `Workers.run` splits as many ways as its chunks and its cost allow.
+- So does a loop that compiled code offers to a `Team`. Here a stand-in takes the offer.
 - Other compiled code does not split, but it releases the interpreter's lock. So in a `map`, the
   compiled code of different items overlaps, as far as the number of items, their cost and `jobs`
   allow. A map takes at least as long as that code does in its longest item.
@@ -15,8 +16,9 @@ The share is the s of Amdahl's law that gives this time: s + (1 − s) / 16 of t
 Waking threads and memory bandwidth are taken to cost nothing.
 """
 
+import ctypes
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from time import perf_counter
 from unittest.mock import patch
 
@@ -24,10 +26,12 @@ from numba.extending import is_jitted
 from threadpoolctl import threadpool_limits
 
 from skkernel._runtime._costs import HAND_OFF
+from skkernel._runtime._helpers import ARGUMENT, END, FUNCTION
 from skkernel._runtime._native import Native
-from skkernel._runtime._threads import Workers
+from skkernel._runtime._threads import Team, Workers
 
 THREADS = 16
+Loop = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
 
 def _ways(workers, pieces, cost):
@@ -42,9 +46,9 @@ class _Clocks:
 
     def around(self, function, ways=lambda *args, **options: 1):
         def clocked(*args, **options):
-            start = perf_counter()
+            start, before = perf_counter(), self.one
             result = function(*args, **options)
-            seconds = perf_counter() - start
+            seconds = perf_counter() - start - (self.one - before)  # less the clocks inside
             self.one += seconds
             self.many += seconds / ways(*args, **options)
             return result
@@ -55,6 +59,18 @@ class _Clocks:
         return self.around(
             run, lambda workers, _, __, chunks, cost, **options: _ways(workers, chunks, cost)
         )
+
+    def team(self):
+        """A stand-in for `Workers.team`, whose caller works alone."""
+
+        def share(boxes, size, address, helpers):
+            job = (ctypes.c_int64 * (END + 1)).from_address(address)
+            loop = self.around(Loop(job[FUNCTION]), lambda *_: 1 + helpers)
+            loop(job[ARGUMENT], 0, job[END], 0)
+
+        self.share = Loop(share)
+        address = ctypes.cast(self.share, ctypes.c_void_p).value
+        return lambda workers, cost: nullcontext(Team(_ways(workers, THREADS, cost) - 1, address))
 
     def around_map(self, map_):
         def clocked(workers, function, items, cost, *, jobs=None):
@@ -82,6 +98,7 @@ def serial_share(call):
         stack.enter_context(threadpool_limits(1))
         stack.enter_context(patch.object(Workers, "run", clocks.around_run(Workers.run)))
         stack.enter_context(patch.object(Workers, "map", clocks.around_map(Workers.map)))
+        stack.enter_context(patch.object(Workers, "team", clocks.team()))
         stack.enter_context(patch.object(Native, "run", clocks.around(Native.run)))
         for module in modules:
             for name, value in list(vars(module).items()):

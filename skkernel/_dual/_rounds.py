@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skkernel._dual._pair_steps import smo
+from skkernel._dual._pair_steps import run_smo, smo
 from skkernel._dual._passes import Variables, Violations, violations
+from skkernel._dual._point import Point
 from skkernel._dual._selection import neighbours, violators
-from skkernel._pairwise._fused import PERIOD, PLAIN, call_loop, product
-from skkernel._runtime._costs import PASS, SMO_STEP
+from skkernel._gram import Gram
+from skkernel._pairwise._fused import PERIOD, PLAIN, WIDEST, call_loop, product
+from skkernel._runtime._costs import PASS, SMO_STEP, UNINTERRUPTED
 from skkernel._runtime._native import Native
 from skkernel._runtime._spans import Matrix, assign, empty, full
 
@@ -111,10 +113,33 @@ class SharedGram(NamedTuple):
 
 
 @Native
-def run_rounds(
-    gram: SharedGram, point: Variables, tol: Any, steps: Any, work: Any, *, groups: int
+def _descend_shared(
+    gram: SharedGram, point: Variables, tol: Any, steps: Any, *, groups: int
 ) -> tuple[Any, Any]:
-    """`descend` with so many steps and so much work at most. Returns how much it took of each."""
-    left = tol.code.locals(steps=steps, work=work)
+    left = tol.code.locals(steps=steps, work=UNINTERRUPTED)
     descend(point, gram, groups, left, lambda _: tol)
-    return steps - left.steps, work - left.work
+    return steps - left.steps, UNINTERRUPTED - left.work
+
+
+def run_rounds(gram: Gram, point: Point, tol: float, steps: int, most: int) -> tuple[int, int]:
+    """Rounds on blocks of up to `most` variables, for so many steps or until Ctrl-C is due a look.
+
+    Returns the steps and the work that they took.
+    """
+    (tiles, rows), n = gram.behind(), len(gram)
+    counting, room = np.arange(n + WIDEST), np.empty(most * most, tiles.dtype)
+    rows = counting[:n] if rows is None else rows
+    with gram.workers.team(4 * n * most * tiles.cost) as team:
+        store, _store_scratch = tiles.launch().jobs(team.cores + 1)
+        sums, _sums_scratch = tiles.launch(outputs=1).jobs(team.cores + 1)
+        jobs = store[0], sums[0], team
+        shared = SharedGram(counting, rows, gram.diagonal, int(tiles.cost), most, room, *jobs)
+        return _descend_shared(shared, point.arrays, float(tol), steps, groups=point.groups)
+
+
+def run_stored(gram: Gram, point: Point, tol: float, steps: int) -> tuple[int, float]:
+    """The same for a stored matrix, which is a single block."""
+    step = SMO_STEP * (len(gram) + OVERHEAD) * gram.dtype.itemsize / 4
+    steps = int(min(steps, 5 * UNINTERRUPTED // step))
+    (steps,) = run_smo(gram.matrix, point.arrays, 0.98 * tol, steps, groups=point.groups)
+    return steps, steps * step

@@ -7,6 +7,7 @@ A part is solved by the same method, until it is small enough for compiled code:
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,31 +16,28 @@ from skkernel._dual._newton import newton, newton_cost
 from skkernel._dual._passes import Violations
 from skkernel._dual._point import Point
 from skkernel._dual._problem import Settings, UnboundedError
-from skkernel._gram import Gram, Stored
-from skkernel._gram._plan import cheap_tiles
-from skkernel._runtime._costs import CALL, PASS, SMO_STEP, UNINTERRUPTED
+from skkernel._gram import Gram, Stored, cheap_tiles
+from skkernel._runtime._costs import CALL, PASS
 from skkernel._runtime._progress import silent
 
 # The most variables of a block in the compiled rounds. Its matrix should stay in a core's cache.
 BLOCK = 768
-# The cost of a round in Python. A problem whose own updates cost less has no parts.
+# The compiled rounds take a whole problem if a block's update of it costs less than this.
 ROUND = 2000 * CALL
 # The most variables of a stored part. A large part needs fewer updates of the rest, but each step
 # on it is slower. The second limit is for a slow problem whose entries are not computed anew.
 STORABLE, STORABLE_IF_SLOW = 4096, 2**14
-NEIGHBOURS = 2048
-# A problem is slow after this many steps for each support vector.
-SLOW_STEPS = 10
-# The usual range of the number of variables that join the free ones in a stored part.
+# SMO is slow after this many steps for each variable of a stored matrix, or for each support
+# vector in the rounds, whose steps are cheaper.
+SLOW_STEPS, SLOW_STEPS_IN_ROUNDS = 10, 60
+# The usual range of the number of variables that join the free ones in a stored part. More make
+# fewer rounds, but more of them come to nothing.
 FEW, MANY = 192, 1600
 # With explicit features, a part also takes one in so many of all variables.
 SAMPLE = 16
-# A part is worth taking out up to this share of the whole.
-SHARE = 0.5
 # A part is solved to this share of the whole's violation, or to the second if new rows are costly
 # or it holds all that violates.
 ROUGHLY, CLOSELY = 0.25, 0.02
-DIV = 8
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
 PATIENCE = 20
 
@@ -75,7 +73,7 @@ class WorkingSet:
         # A cache of rows takes half of the memory. A part leaves as much again for parts of itself.
         memory = settings.memory / (4 if gram.first_cost else 2)
         self.room = max(256, math.isqrt(int(memory / gram.dtype.itemsize)))
-        self.tiles, self.rows = cheap_tiles(gram)
+        self.tiles = cheap_tiles(gram)
         self.first_step = effort.steps
         self.stalled = False  # whether SMO on all of this matrix has been slow
         self.epsilon = float(np.finfo(gram.dtype).eps)
@@ -113,7 +111,7 @@ class WorkingSet:
             return True
         if self._is_stored() and not self.stalled:
             return self._smo(point, found, tol)
-        storable = 0 if self.tiles else self._storable(found)
+        storable = self._storable(found)
         index, share = self._select(point, found, storable)
         if index is None:
             self.gram = gram if self.tiles or self._is_stored() else self._store(np.arange(n))
@@ -121,7 +119,8 @@ class WorkingSet:
         part, target = point[index], share * found.largest
         if gram.factor is not None:  # a large part of mostly bounded variables is quicker unstored
             storable = min(storable, max(3 * FEW, 4 * found.free))
-        smaller = self._store(index) if len(index) <= storable else gram.subset(index)
+        stored = len(index) <= storable and not self.tiles
+        smaller = self._store(index) if stored else gram.subset(index)
         # Only a part that is solved closely tells how far the whole has come.
         last = target < 3 * tol
         telling = last or share == CLOSELY
@@ -131,40 +130,45 @@ class WorkingSet:
         return self._move(point, index, part.beta)
 
     def _storable(self, found: Violations) -> int:
+        """The most variables that compiled code should take at once."""
+        if self.tiles:
+            return max(2, int(ROUND / (BLOCK * self.tiles.cost)))
         slow = self.effort.steps > SLOW_STEPS * found.free
         return min(self.room, STORABLE_IF_SLOW if slow and self.gram.in_memory else STORABLE)
 
-    def _select(self, point: Point, found: Violations, storable: int) -> tuple[Array | None, float]:
+    def _select(self, point: Point, found: Violations, most: int) -> tuple[Array | None, float]:
         """The next part, or None for all variables; and the share of the violation to reach."""
         from skkernel._dual._selection import run_neighbours, run_violators
 
-        gram, n, free, stored = self.gram, len(self.gram), int(found.free), self._is_stored()
-        if self.tiles and n * BLOCK * self.tiles.cost < ROUND:
+        gram, n, stored = self.gram, len(self.gram), self._is_stored()
+        if n <= (most if self.tiles else 0):
             return None, 0
-        if stored:
-            fresh = free + 32
-        elif gram.first_cost:  # updates are cheap, so take small parts
-            fresh = max(FEW, min(n // 40, MANY), free // 4)
-        elif self.tiles:
-            fresh = max(BLOCK, free, n // DIV)
-        else:
-            fresh = max(FEW, min(max(n // 10, free), MANY), n // 20)
-
         index, turn = np.empty(n + 1, int), self.effort.steps
-        size, complete = run_violators(point.arrays, found, index, fresh, turn)
-        if size < SHARE * n and (self.settings.shrinking or (not stored and size <= storable)):
+        size, complete = run_violators(point.arrays, found, index, self._fresh(found.free), turn)
+        if 2 * size < n and (self.settings.shrinking or (not stored and size <= most)):
             index = index[:size]
             if gram.factor is not None and not complete and n > STORABLE:
                 # With few features, violators alone throw w far off. A sample of all holds it.
                 index = np.union1d(index, np.arange(turn % SAMPLE, n, SAMPLE))
             return index, CLOSELY if gram.first_cost or (complete and not stored) else ROUGHLY
-        if stored or n <= storable or (self.tiles and not gram.device):
+        if stored or n <= most or (self.tiles and not gram.device):
             return None, 0
         seed = np.array(found.pair[:1])
         distance = gram.diagonal + gram.diagonal[seed] - gram.dot(seed, np.full(1, 2.0))
-        most = min(storable, NEIGHBOURS) or int(ROUND / BLOCK / self.tiles.cost) - 1
-        (size,) = run_neighbours(point.arrays, found, index, most, turn, distance)
+        size = most if self.tiles else min(most, STORABLE // 2)
+        (size,) = run_neighbours(point.arrays, found, index, size, turn, distance)
         return index[:size], ROUGHLY / 2
+
+    def _fresh(self, free: int) -> int:
+        """How many other variables join the free ones in a part."""
+        n = len(self.gram)
+        if self.tiles:
+            return max(BLOCK, free, n // 8)
+        if self._is_stored():
+            return free + 32
+        if self.gram.first_cost:  # updates are cheap, so take small parts
+            return max(FEW, min(n // 40, MANY), free // 2)
+        return max(FEW, min(max(n // 10, free), MANY), n // 20)
 
     def _is_stored(self) -> bool:
         return self.gram.matrix is not None and len(self.gram) <= STORABLE_IF_SLOW
@@ -175,43 +179,23 @@ class WorkingSet:
 
     def _smo(self, point: Point, found: Violations, tol: float) -> bool:
         """One run of compiled code, after which to look again. Returns whether β moved."""
-        from skkernel._dual._pair_steps import run_smo
+        from skkernel._dual._rounds import run_rounds, run_stored
 
         n, effort = len(self.gram), self.effort
-        # Long runs let momentum build up, but Ctrl-C waits for them.
-        patience = max(1000, SLOW_STEPS * (min(n, int(found.support) + BLOCK) if self.tiles else n))
-        limit = int(min(patience, self.settings.max_iter - effort.steps))
         if self.tiles:
-            steps, work = self._rounds(point, tol, limit)
+            long_run = SLOW_STEPS_IN_ROUNDS * min(n, found.support + BLOCK)
+            # On an ill-conditioned problem, larger blocks save more steps than they cost.
+            run = partial(run_rounds, most=min(BLOCK * (2 if effort.slow_work else 1), self.room))
         else:
-            step = SMO_STEP * (n + 150) * self.gram.dtype.itemsize / 4
-            patience = limit = int(min(limit, 5 * UNINTERRUPTED // step))
-            K = self.gram.matrix
-            (steps,) = run_smo(K, point.arrays, 0.98 * tol, limit, groups=point.groups)
-            work = steps * step
+            long_run, run = max(1000, SLOW_STEPS * n), partial(run_stored)
+        limit = int(min(long_run, self.settings.max_iter - effort.steps))
+        steps, work = run(self.gram, point, tol, limit)
         effort.steps, effort.work = effort.steps + steps, effort.work + work
-        if effort.steps - self.first_step >= patience:
+        if effort.steps - self.first_step >= long_run:
             self.stalled = True
             effort.slow_work += work
             effort.newton_credit += work / 3
         return bool(steps)
-
-    def _rounds(self, point: Point, tol: float, limit: int) -> tuple[int, int]:
-        from skkernel._dual._rounds import SharedGram, run_rounds
-
-        gram, n, most = self.gram, len(self.gram), min(BLOCK, self.room)
-        counting, cost = np.arange(n + 128), self.tiles.cost
-        with gram.workers.team(4 * n * BLOCK * cost) as team:
-            store, _store_scratch = self.tiles.launch().jobs(team.cores + 1)
-            sums, _sums_scratch = self.tiles.launch(outputs=1).jobs(team.cores + 1)
-            rows = counting[:n] if self.rows is None else self.rows
-            room = np.empty(most * most, self.tiles.dtype)
-            shared = SharedGram(
-                counting, rows, gram.diagonal, int(cost), most, room, store[0], sums[0], team
-            )
-            return run_rounds(
-                shared, point.arrays, float(tol), limit, UNINTERRUPTED, groups=point.groups
-            )
 
     def _newton(self, point: Point, count: int) -> bool:
         """Take a Newton step on the free variables if slow runs of SMO have paid for one."""

@@ -6,5 +6,12 @@ from skkernel._gram._expansion import Expansion, Rough
 from skkernel._gram._factored import Factored, factorise, feature_weights, is_explicit, mapped
 from skkernel._gram._mixture import Mixture, mix
 from skkernel._gram._on_device import placed
-from skkernel._gram._plan import Matrices, precision_for, store, stored_if_random, working_form
+from skkernel._gram._plan import (
+    Matrices,
+    cheap_tiles,
+    precision_for,
+    store,
+    stored_if_random,
+    working_form,
+)
 from skkernel._gram._tiled import Stored, Tiled

@@ -14,7 +14,7 @@ from skkernel._gram._tiled import Cached, FromKept, Stored, Tiled
 from skkernel._pairwise._formula import Fitted, Samples
 from skkernel._pairwise._statistics import Lookup
 from skkernel._pairwise._tiles import SMALL_ROWS, Tiles
-from skkernel._runtime._costs import CALL, READ
+from skkernel._runtime._costs import CALL, MIRROR, READ
 from skkernel._runtime._threads import Workers
 from skkernel.kernels._scope import formula_of
 
@@ -82,7 +82,7 @@ def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gra
     n = len(gram)
     if gram.matrix is not None:
         return gram
-    if isinstance(gram, Repeated):
+    if isinstance(gram, Repeated) and (n > 4 * SMALL_ROWS or gram.cost > MIRROR):
         return Repeated(working_form(gram.source, memory, exact, solves), gram.index)
     entries = precision_for(gram.entries(), n * n, exact)
     capacity = int(min(n, memory // (n * entries.dtype.itemsize)))
@@ -97,11 +97,11 @@ def working_form(gram: Gram, memory: float, exact: bool, solves: int = 1) -> Gra
     return gram if isinstance(gram, Factored) else entries
 
 
-def cheap_tiles(gram: Gram) -> tuple[Any, Array | None]:
-    """`gram.behind()`, if the fused loop computes entries about as quickly as they are read."""
-    tiles, rows = gram.behind()
-    cheap = tiles and not gram.in_memory and tiles.fusable and tiles.cost <= 2 * MEMORY
-    return (tiles, rows) if cheap and tiles.launch() else (None, None)
+def cheap_tiles(gram: Gram) -> Any:
+    """The tiles behind a matrix, if the fused loop computes them about as quickly as it reads."""
+    tiles = None if gram.in_memory else gram.behind()[0]
+    cheap = tiles and tiles.fusable and tiles.cost <= 2 * MEMORY and tiles.launch()
+    return tiles if cheap else None
 
 
 class Matrices:

@@ -99,7 +99,9 @@ class Stored(OnTiles):
 
     def dot(self, columns: Array, coef: Data, rows: Array | None = None) -> Array:
         width = self.matrix.shape[1]
-        if coef.ndim > 1 or width <= SMALL_ROWS or (rows is not None and 8 * len(rows) < width):
+        if coef.ndim == 1 and len(columns) * width <= SMALL_ROWS**2:
+            return (coef @ self.matrix[columns])[slice(None) if rows is None else rows]
+        if coef.ndim > 1 or (rows is not None and 8 * len(rows) < width):
             return super().dot(columns, coef, rows)
         # Long pieces of whole rows stream from memory three times as fast as tiles do.
         out, cost = np.zeros(width), len(columns) * width * READ

@@ -17,7 +17,7 @@ from skkernel._pairwise._statistics import Layout
 from skkernel._runtime import _llvm
 from skkernel._runtime._helpers import share
 from skkernel._runtime._llvm import Code, Function, Value
-from skkernel._runtime._spans import Vector, full
+from skkernel._runtime._spans import Vector, empty, full
 
 PERIOD = 48  # rows between two flushes, a multiple of every panel's height; more lose digits
 WIDEST = 128  # columns of a panel; a multiple of every panel's width
@@ -186,7 +186,7 @@ class Sums:
         self.totals = scratch.array(self.design.dtype, loop.lanes)
         self.out = job.out.array(float) + (segment * self.size * job.stride + start)
         with self.code.range(0, self.size) as k:
-            self.totals[k] = 0.0
+            self.totals[k] = (self.out + k * job.stride).vectors(loop.lanes)[0] = 0.0
 
     def take(self, i: Value, begin: Value, kernel: Any) -> None:
         job, planes = self.job, self.design.planes
@@ -239,7 +239,9 @@ def product(
 ) -> Any:
     """coef @ K[rows][:, columns] in float64, through `call_loop`. `counting` is 0, 1, 2, …"""
     (used,) = (abs(coef) > 0).nonzero()
-    out = full((columns.size + WIDEST - 1) & -WIDEST, 0.0)  # the loop writes whole panels
+    out = empty((columns.size + WIDEST - 1) & -WIDEST)  # the loop writes whole panels
+    with out.code.when(used.size == 0):
+        out[:] = 0.0
     weights = {"coef": coef[used].copy(), "indices": full(used.size, 0, np.int32)}
     call_loop(words, rows[used].copy(), columns, team, out=out, indptr=counting, **weights)
     return out[: columns.size]

@@ -83,7 +83,8 @@ class Launch:
         segments = min(math.ceil(len(rows) / SEGMENT), math.ceil(MOST_SEGMENTS / self.outputs))
         segment = period * math.ceil(len(rows) / segments / period)
         stride = self.loop.lanes * math.ceil(len(columns) / self.loop.lanes)
-        out = np.zeros((segments, self.outputs, self.loop.design.planes, stride))
+        segments = math.ceil(len(rows) / segment)
+        out = np.empty((segments, self.outputs, self.loop.design.planes, stride))
         weights = [array.ctypes.data for array in coef]
         job = Job(segment, period, out.ctypes.data, stride, 0, PLAIN, *weights)
         self._run(workers, job, rows, columns, extra=2 * len(coef.data))

@@ -2,15 +2,14 @@
 
 Each helper has a mailbox. A caller puts a job into some of them, and then all claim chunks from
 one atomic counter. The caller works too, and takes back every job that was not picked up, so it
-never waits for a helper that has no core. An idle helper soon sleeps, on one of CPython's own
-locks, which are portable and need no interpreter.
+never waits for a helper that has no core. An idle helper soon sleeps. The threads and their locks
+come from CPython's C API, which is portable, and these parts of it need no interpreter.
 """
 
-import _thread
 import ctypes
 import functools
-import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,12 @@ from skkernel._runtime._llvm import Code, Function, Memory, Value
 
 # What a mailbox holds, if not the address of a job.
 STOP, WAITING, ASLEEP, WORKING = range(4)
-MAIL, BELL, STRIDE = 0, 1, 16  # words of a mailbox, which has its cache lines to itself
+# The words of a mailbox: also its lock, and how many of the next helpers its own must start.
+MAIL, BELL, OTHERS = range(3)
+STRIDE = 16  # words from one mailbox to the next, so that they share no cache line
+# Each also has the address of mailbox 0, which has no thread. That one holds the number of living
+# helpers, and the address of `_serve`.
+FIRST, ALIVE, SERVE = range(3, 6)
 FUNCTION, ARGUMENT, NEXT, END, GRAIN, JOINED, LEFT = range(7)  # words of a job
 # Looks at a mailbox before sleeping. More spare a wake-up between jobs; fewer burn less.
 SPINS = 1_000_000
@@ -28,10 +32,11 @@ NAP = 50  # microseconds between looks at a helper that is slow to finish
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
 _free_lock = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(("PyThread_free_lock", ctypes.pythonapi))
-ACQUIRE, RELEASE = (
-    ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-    for name in ("PyThread_acquire_lock_timed", "PyThread_release_lock")
+START, ACQUIRE, RELEASE = (
+    ctypes.cast(ctypes.pythonapi[f"PyThread_{name}"], ctypes.c_void_p).value or 0
+    for name in ("start_new_thread", "acquire_lock_timed", "release_lock")
 )
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(ACQUIRE)
 
 
 def _atomic(operation: str, words: Memory, index: int, value: Any) -> Value:
@@ -62,9 +67,31 @@ def _work(code: Code, job: Memory) -> None:
         code.call(job[FUNCTION], job[ARGUMENT], first, last, thread)
 
 
+def _start(box: Memory) -> None:
+    """Start the helper of a mailbox. If the system refuses, the others do its work."""
+    code, first = box.code, box[FIRST].array(int)
+    _atomic("add", first, ALIVE, 1)
+    with code.when(code.call(START, first[SERVE], box.address) == -1):
+        _atomic("sub", first, ALIVE, 1)
+
+
+def _wait(first: Memory, done: Callable[[], Value]) -> None:
+    now = first.code.locals(spins=0)
+    with first.code.loop() as stop:
+        stop(done())
+        now.spins += 1
+        with first.code.when(now.spins > SPINS):
+            first.code.call(ACQUIRE, first[BELL], NAP, 0)  # nobody rings this one
+
+
 def _serve(code: Code, address: Value) -> None:
     """A helper's life: work on each job in its mailbox, and sleep if none comes."""
-    box, now = address.array(int), code.locals(spins=0)
+    box, now = address.array(int), code.locals(spins=0, others=address.array(int)[OTHERS])
+    with code.loop() as stop:  # each that it starts takes over half of the rest
+        stop((now.others == 0) | (_read(box, MAIL) == STOP))
+        other = box + STRIDE * (now.others // 2 + 1)
+        other[OTHERS], now.others = (now.others - 1) // 2, now.others // 2
+        _start(other)
     with code.loop() as stop:
         mail = _read(box, MAIL)
         stop(mail == STOP)
@@ -77,11 +104,12 @@ def _serve(code: Code, address: Value) -> None:
         with code.when(now.spins > SPINS), code.when(_replace(box, WAITING, ASLEEP)):
             code.call(ACQUIRE, box[BELL], -1, 0)
             now.spins = 0
+    _atomic("sub", box[FIRST].array(int), ALIVE, 1)
 
 
 def _share(code: Code, boxes: Value, count: Value, address: Value, wanted: Value) -> None:
     """Offer a job to `wanted` helpers, work on it, and wait for those that took it."""
-    job, now = address.array(int), code.locals(offers=0, spins=0)
+    job, now = address.array(int), code.locals(offers=0)
     with code.range(1, count) as helper:
         box = boxes.array(int) + STRIDE * helper
         for state in WAITING, ASLEEP:
@@ -92,11 +120,7 @@ def _share(code: Code, boxes: Value, count: Value, address: Value, wanted: Value
     _work(code, job)
     with code.range(1, count) as helper:
         now.offers -= _replace(boxes.array(int) + STRIDE * helper, address, WAITING).astype(int)
-    with code.loop() as stop:
-        stop(_read(job, LEFT) >= now.offers)
-        now.spins += 1
-        with code.when(now.spins > SPINS):
-            code.call(ACQUIRE, boxes.array(int)[BELL], NAP, 0)  # nobody rings this one
+    _wait(boxes.array(int), lambda: _read(job, LEFT) >= now.offers)
 
 
 def share(team: Any, function: Value, argument: Value, chunks: Value, cost: Value) -> None:
@@ -116,49 +140,45 @@ def _stop(code: Code, boxes: Value, count: Value) -> None:
         box = boxes.array(int) + STRIDE * helper
         with code.when(_atomic("xchg", box, MAIL, STOP) == ASLEEP):
             code.call(RELEASE, box[BELL])
+    _wait(boxes.array(int), lambda: _read(boxes.array(int), ALIVE) == 0)
 
 
 @functools.cache
-def _functions() -> tuple[Function, Function, Function]:
-    return Function(_serve, 1), Function(_share, 4), Function(_stop, 2)
+def _functions() -> tuple[Function, ...]:
+    serve, start = Function(_serve, 1), Function(lambda _, box: _start(box.array(int)), 1)
+    serve.engine.detach()  # never freed, for a helper runs a little longer than it is counted
+    return serve, start, Function(_share, 4), Function(_stop, 2)
 
 
 class Helpers:
-    """Up to `most` threads, each started when it is first needed. Mailbox 0 has no thread."""
+    """Up to `most` threads, each started when it is first needed."""
 
     def __init__(self, most: int) -> None:
-        self.serve, self.share, self.stop = _functions()
-        self.boxes = np.full((most + 1, STRIDE), WAITING, np.int64)
-        self.address, self.ended = self.boxes.ctypes.data, list[Any]()
-        for box in self.boxes:
-            box[BELL] = bell = _new_lock()
-            weakref.finalize(self, _free_lock, bell).atexit = False
-            ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(ACQUIRE)(bell, 0, 0)
+        serve, self.start, self.share, self.stop = _functions()
+        self.boxes, self.count = np.zeros((most + 1, STRIDE), np.int64), 0
+        self.address = self.boxes.ctypes.data
+        self.boxes[:, [MAIL, FIRST, SERVE]] = WAITING, self.address, serve.address
+        self.boxes[:, BELL] = bells = [_new_lock() for _ in self.boxes]
+        weakref.finalize(self, list, map(_free_lock, bells)).atexit = False
+        for bell in bells:
+            _acquire(bell, 0, 0)
 
     def grow(self, count: int) -> None:
-        """Start threads until there are `count`. Unlike `Thread.start`, this waits for none."""
-        while len(self.ended) < count:
-            ended = threading.Lock()
-            ended.acquire()
-            _thread.start_new_thread(self._live, (len(self.ended) + 1, ended))
-            self.ended.append(ended)
-
-    def _live(self, helper: int, ended: Any) -> None:
-        self.serve.call(self.address + 8 * STRIDE * helper)
-        ended.release()
+        """Have `count` threads. This starts only one, which starts the rest."""
+        if count > (first := self.count):
+            self.count, self.boxes[first + 1, OTHERS] = count, count - first - 1
+            self.start.call(self.address + 8 * STRIDE * (first + 1))
 
     def mailboxes(self) -> tuple[int, int, int]:
         """The address of `_share`, and its first two arguments."""
-        return self.share.address, self.address, len(self.ended) + 1
+        return self.share.address, self.address, self.count + 1
 
     def run(self, function: Function, argument: int, chunks: range, helpers: int) -> None:
         """function(argument, first, last, thread) for each `chunks.step` of the chunks."""
         job = (ctypes.c_int64 * 7)(
             function.address, argument, chunks.start, chunks.stop, chunks.step
         )
-        self.share.call(self.address, len(self.ended) + 1, ctypes.addressof(job), helpers)
+        self.share.call(self.address, self.count + 1, ctypes.addressof(job), helpers)
 
     def close(self) -> None:
         self.stop.call(self.address, len(self.boxes))
-        for ended in self.ended:
-            ended.acquire()

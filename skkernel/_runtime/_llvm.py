@@ -228,11 +228,12 @@ class Code:
         function = module.globals.get(name) or ir.Function(module, signature, name)
         return self.builder.call(function, operands)
 
-    def call(self, address: Any, *arguments: Any) -> None:
-        """Call the C function at this address with integers."""
-        signature = ir.FunctionType(ir.VoidType(), [I64] * len(arguments))
+    def call(self, address: Any, *arguments: Any) -> Value:
+        """Call the C function at this address with integers. The result is its `int`, if any."""
+        signature = ir.FunctionType(I32, [I64] * len(arguments))
         function = self.builder.inttoptr(self.value(address).ir, signature.as_pointer())
-        self.builder.call(function, [self.value(argument).ir for argument in arguments])
+        result = self.builder.call(function, [self.value(argument).ir for argument in arguments])
+        return Value(self, result, np.int32)
 
     def locals(self, **starts: Any) -> Locals:
         return Locals(self, starts)

@@ -146,7 +146,7 @@ def test_the_results_do_not_depend_on_the_threads(general):
     with Workers() as workers:
         workers.count = workers.idle = 4
         shared = solve(tiled(X, workers=workers), pairs(y), [1, 10])
-        assert len(workers.helpers.ended) == 4
+        assert workers.helpers.count == 4
     assert not general
     for one, many in zip(alone, shared, strict=True):
         for field in fields(one):

@@ -135,7 +135,7 @@ def test_the_result_does_not_depend_on_the_threads():
         workers.count = workers.idle = 5
         for _ in range(5):
             assert_array_equal(loop.sums(workers, coef), alone)
-        assert len(workers.helpers.ended) == 5
+        assert workers.helpers.count == 5
 
 
 @pytest.mark.parametrize(

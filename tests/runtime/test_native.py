@@ -101,5 +101,5 @@ def test_each_thread_has_its_own_scratch():
     with Workers() as workers:
         workers.count = workers.idle = 3
         Native(centre).share(workers, len(K), 4 * HAND_OFF, K)
-        assert len(workers.helpers.ended) == 3
+        assert workers.helpers.count == 3
     assert_array_equal(K, wanted)

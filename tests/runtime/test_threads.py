@@ -1,10 +1,12 @@
 """`Workers`, with more threads than this machine may have."""
 
 import threading
+import time
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -43,6 +45,25 @@ def test_a_run_takes_each_chunk_once(cost):
     with four_threads() as workers:
         for items in 0, 1, 2, 5, 129, 10_000:
             assert_array_equal(visits(workers, items, cost), np.ones(items))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 6, 15])
+def test_helpers_start_one_another_and_end_with_the_call(count):
+    def wait_for(threads):
+        deadline = time.monotonic() + 30
+        while len(running() - before) != threads:
+            assert time.monotonic() < deadline
+
+    def running():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    before = running()
+    with Workers() as workers:
+        for most in count // 2, count:
+            workers.count = workers.idle = count
+            visits(workers, most + 1, COSTLY)
+            wait_for(most)
+    wait_for(0)
 
 
 def test_runs_and_maps_nest_in_a_map():
