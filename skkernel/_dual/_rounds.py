@@ -121,7 +121,7 @@ def _descend_shared(
     return steps - left.steps, UNINTERRUPTED - left.work
 
 
-def run_rounds(gram: Gram, point: Point, tol: float, steps: int, most: int) -> tuple[int, int]:
+def run_rounds(gram: Gram, point: Point, tol: float, steps: int, most: int) -> tuple[int, float]:
     """Rounds on blocks of up to `most` variables, for so many steps or until Ctrl-C is due a look.
 
     Returns the steps and the work that they took.

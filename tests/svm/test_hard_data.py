@@ -44,11 +44,11 @@ def test_a_fill_value_is_an_outlier_like_any_other(machine, unit, count, fill, s
     y = unit * (np.sin(2 * X[:, 0]) + X[:, 1])
     arguments = {"C": 3 * unit, "gamma": 0.25}
     arguments |= {"epsilon": unit / 10} if machine is DualSVR else {}
-    allowed = 5e-3 * min(1, 2 * y.std())
+    allowed = 1e-3 * min(1, 2 * y.std())  # LIBSVM too may be off by eight times tol
     y[:count] = np.sign(fill) * 90 * unit
     wanted = machine(tol=1e-8, solver="cvxopt", **arguments).fit(X, y)
     y[:count] = fill
-    model = machine(solver=solver, **arguments).fit(X, y)
+    model = machine(tol=1e-4, solver=solver, **arguments).fit(X, y)
     assert_allclose(model.predict(X), wanted.predict(X), atol=allowed)
     assert_allclose(model.margin_, wanted.margin_, rtol=1e-2)
     assert_allclose(model.dual_objective_, count * 3 * unit * abs(fill), rtol=1e-6)
