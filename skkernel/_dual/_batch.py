@@ -118,7 +118,7 @@ class Batch:
         if not launch:
             return
         exact_launch = self.exact.behind()[0].launch(outputs=1)
-        from skkernel._dual._batch_rounds import Task, run_c_svc, run_nu_svc
+        from skkernel._dual._batch_machine import Task, run_c_svc, run_nu_svc
         from skkernel._pairwise._fused import WIDEST
 
         sizes, solves = problems.sizes[chosen], len(self.bounds)

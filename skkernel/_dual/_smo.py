@@ -8,10 +8,11 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual._certificate import certificate, decision_span, unit_of, widened
 from skkernel._dual._margin import require_margin
+from skkernel._dual._parts import CLOSELY
 from skkernel._dual._passes import Violations, by_group, pulls
 from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Settings, Solution, make_feasible
-from skkernel._dual._working_set import CLOSELY, Effort, WorkingSet
+from skkernel._dual._working_set import Effort, WorkingSet
 from skkernel._gram import Gram, precision_for, working_form
 from skkernel._runtime._costs import PASS, UNINTERRUPTED
 

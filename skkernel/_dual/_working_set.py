@@ -7,37 +7,22 @@ A part is solved by the same method, until it is small enough for compiled code:
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from skkernel._data import Array
 from skkernel._dual._newton import newton, newton_cost
+from skkernel._dual._parts import CLOSELY, Parts
 from skkernel._dual._passes import Violations
 from skkernel._dual._point import Point
 from skkernel._dual._problem import Settings, UnboundedError
-from skkernel._gram import Gram, Stored, cheap_tiles
+from skkernel._gram import Gram, Stored
 from skkernel._runtime._costs import CALL, PASS
 from skkernel._runtime._progress import silent
 
-# The most variables of a block in the compiled rounds. Its matrix should stay in a core's cache.
-BLOCK = 768
-# The compiled rounds take a whole problem if a block's update of it costs less than this.
-ROUND = 2000 * CALL
-# The most variables of a stored part. A large part needs fewer updates of the rest, but each step
-# on it is slower. The second limit is for a slow problem whose entries are not computed anew.
-STORABLE, STORABLE_IF_SLOW = 4096, 2**14
 # SMO is slow after this many steps for each variable of a stored matrix, or for each support
 # vector in the rounds, whose steps are cheaper.
 SLOW_STEPS, SLOW_STEPS_IN_ROUNDS = 10, 60
-# The usual range of the number of variables that join the free ones in a stored part. More make
-# fewer rounds, but more of them come to nothing.
-FEW, MANY = 192, 1600
-# With explicit features, a part also takes one in so many of all variables.
-SAMPLE = 16
-# A part is solved to this share of the whole's violation, or to the second if new rows are costly
-# or it holds all that violates.
-ROUGHLY, CLOSELY = 0.25, 0.02
 # Rounds without a new lowest violation, close to the rounding noise, after which to give up.
 PATIENCE = 20
 
@@ -70,11 +55,7 @@ class WorkingSet:
 
     def __init__(self, gram: Gram, settings: Settings, effort: Effort) -> None:
         self.gram, self.settings, self.effort = gram, settings, effort
-        # A cache of rows takes half of the memory. A part leaves as much again for parts of itself.
-        memory = settings.memory / (4 if gram.first_cost else 2)
-        self.room = max(256, math.isqrt(int(memory / gram.dtype.itemsize)))
-        self.tiles = cheap_tiles(gram)
-        self.first_step = effort.steps
+        self.parts, self.first_step = Parts(gram, settings), effort.steps
         self.stalled = False  # whether SMO on all of this matrix has been slow
         self.epsilon = float(np.finfo(gram.dtype).eps)
 
@@ -105,73 +86,24 @@ class WorkingSet:
 
     def _round(self, point: Point, found: Violations, tol: float, most_work: float) -> bool:
         """A Newton step if one is due, or else SMO on the next part. Returns whether β moved."""
-        gram, n = self.gram, len(self.gram)
-        self.effort.work += 40 * CALL + 5 * PASS * n
+        effort, parts = self.effort, self.parts
+        effort.work += 40 * CALL + 5 * PASS * len(self.gram)
         if self._newton(point, found.free):
             return True
-        if self._is_stored() and not self.stalled:
+        slow = effort.steps > SLOW_STEPS * found.free
+        whole = parts.is_stored and not self.stalled
+        if whole or not (part := parts.choose(point, found, effort.steps, slow)):
             return self._smo(point, found, tol)
-        storable = self._storable(found)
-        index, share = self._select(point, found, storable)
-        if index is None:
-            self.gram = gram if self.tiles or self._is_stored() else self._store(np.arange(n))
-            return self._smo(point, found, tol)
-        part, target = point[index], share * found.largest
-        if gram.factor is not None:  # a large part of mostly bounded variables is quicker unstored
-            storable = min(storable, max(3 * FEW, 4 * found.free))
-        stored = len(index) <= storable and not self.tiles
-        smaller = self._store(index) if stored else gram.subset(index)
+
+        index, target = part.variables, part.share * found.largest
+        gram = self._store(index) if part.stored else self.gram.subset(index)
         # Only a part that is solved closely tells how far the whole has come.
         last = target < 3 * tol
-        telling = last or share == CLOSELY
+        telling = last or part.share == CLOSELY
         settings = self.settings if telling else replace(self.settings, report=silent)
-        solver = WorkingSet(smaller, settings, self.effort)
-        solver.run(part, lambda _: tol if last else target, most_work)
-        return self._move(point, index, part.beta)
-
-    def _storable(self, found: Violations) -> int:
-        """The most variables that compiled code should take at once."""
-        if self.tiles:
-            return max(2, int(ROUND / (BLOCK * self.tiles.cost)))
-        slow = self.effort.steps > SLOW_STEPS * found.free
-        return min(self.room, STORABLE_IF_SLOW if slow and self.gram.in_memory else STORABLE)
-
-    def _select(self, point: Point, found: Violations, most: int) -> tuple[Array | None, float]:
-        """The next part, or None for all variables; and the share of the violation to reach."""
-        from skkernel._dual._selection import run_neighbours, run_violators
-
-        gram, n, stored = self.gram, len(self.gram), self._is_stored()
-        if n <= (most if self.tiles else 0):
-            return None, 0
-        index, turn = np.empty(n + 1, int), self.effort.steps
-        size, complete = run_violators(point.arrays, found, index, self._fresh(found.free), turn)
-        if 2 * size < n and (self.settings.shrinking or (not stored and size <= most)):
-            index = index[:size]
-            if gram.factor is not None and not complete and n > STORABLE:
-                # With few features, violators alone throw w far off. A sample of all holds it.
-                index = np.union1d(index, np.arange(turn % SAMPLE, n, SAMPLE))
-            return index, CLOSELY if gram.first_cost or (complete and not stored) else ROUGHLY
-        if stored or n <= most or (self.tiles and not gram.device):
-            return None, 0
-        seed = np.array(found.pair[:1])
-        distance = gram.diagonal + gram.diagonal[seed] - gram.dot(seed, np.full(1, 2.0))
-        size = most if self.tiles else min(most, STORABLE // 2)
-        (size,) = run_neighbours(point.arrays, found, index, size, turn, distance)
-        return index[:size], ROUGHLY / 2
-
-    def _fresh(self, free: int) -> int:
-        """How many other variables join the free ones in a part."""
-        n = len(self.gram)
-        if self.tiles:
-            return max(BLOCK, free, n // 8)
-        if self._is_stored():
-            return free + 32
-        if self.gram.first_cost:  # updates are cheap, so take small parts
-            return max(FEW, min(n // 40, MANY), free // 2)
-        return max(FEW, min(max(n // 10, free), MANY), n // 20)
-
-    def _is_stored(self) -> bool:
-        return self.gram.matrix is not None and len(self.gram) <= STORABLE_IF_SLOW
+        solver, inner = WorkingSet(gram, settings, effort), point[index]
+        solver.run(inner, lambda _: tol if last else target, most_work)
+        return self._move(point, index, inner.beta)
 
     def _store(self, index: Array) -> Gram:
         self.effort.work += len(index) ** 2 * self.gram.cost
@@ -182,14 +114,17 @@ class WorkingSet:
         from skkernel._dual._rounds import run_rounds, run_stored
 
         n, effort = len(self.gram), self.effort
-        if self.tiles:
-            long_run = SLOW_STEPS_IN_ROUNDS * min(n, found.support + BLOCK)
-            # On an ill-conditioned problem, larger blocks save more steps than they cost.
-            run = partial(run_rounds, most=min(BLOCK * (2 if effort.slow_work else 1), self.room))
+        left = self.settings.max_iter - effort.steps
+        if self.parts.tiles:
+            block = self.parts.block(slow=effort.slow_work > 0)
+            long_run = SLOW_STEPS_IN_ROUNDS * min(n, found.support + block)
+            steps, work = run_rounds(self.gram, point, tol, int(min(long_run, left)), block)
         else:
-            long_run, run = max(1000, SLOW_STEPS * n), partial(run_stored)
-        limit = int(min(long_run, self.settings.max_iter - effort.steps))
-        steps, work = run(self.gram, point, tol, limit)
+            if not self.parts.is_stored:
+                self.gram = self._store(np.arange(n))
+                self.parts = Parts(self.gram, self.settings)
+            long_run = max(1000, SLOW_STEPS * n)
+            steps, work = run_stored(self.gram, point, tol, int(min(long_run, left)))
         effort.steps, effort.work = effort.steps + steps, effort.work + work
         if effort.steps - self.first_step >= long_run:
             self.stalled = True

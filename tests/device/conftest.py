@@ -40,6 +40,6 @@ def resident(monkeypatch):
 
     Returns the arguments with which such a problem is not simply stored on the host.
     """
-    monkeypatch.setattr("skkernel._dual._working_set.BLOCK", 96)
-    monkeypatch.setattr("skkernel._dual._working_set.ROUND", 200_000)
+    monkeypatch.setattr("skkernel._dual._parts.BLOCK", 96)
+    monkeypatch.setattr("skkernel._dual._parts.ROUND", 200_000)
     return {"device": "cuda", "cache_size": 0.3, "solver": "smo"}

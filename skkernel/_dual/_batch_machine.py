@@ -1,7 +1,7 @@
-"""The working-set method for one small classifier, all compiled. Importing this loads llvmlite.
+"""One small classifier from its start to its proof, all compiled. Importing this loads llvmlite.
 
-It takes the steps of the general solver, with the same SMO and the same passes, but has none of
-its remedies. A problem that is slow or badly scaled is left to that solver, with the β so far.
+It runs the rounds of the general solver, but has none of its remedies. A problem that is slow or
+badly scaled is left to that solver, with the β so far.
 """
 
 from functools import partial
@@ -11,11 +11,11 @@ import numpy as np
 
 from skkernel._dual._batch import FIGURES, STRIP, Results
 from skkernel._dual._cholesky import EPSILON
+from skkernel._dual._parts import CLOSELY
 from skkernel._dual._passes import Variables, Violations, by_group, sums
 from skkernel._dual._problem import GAP_PER_TOL
 from skkernel._dual._rounds import descend
 from skkernel._dual._smo import ATTEMPTS, SAFETY
-from skkernel._dual._working_set import CLOSELY
 from skkernel._pairwise._fused import MIRRORED, PLAIN, TRANSPOSED, call_loop, product
 from skkernel._runtime._costs import READ
 from skkernel._runtime._native import Native
@@ -64,7 +64,7 @@ class Task(NamedTuple):
 
 
 class SmallGram:
-    """One machine's Gram matrix. A thread's room holds a block of it, and a cache of its rows."""
+    """One machine's Gram matrix, for `descend`. A thread's room holds a block and a row cache."""
 
     cost = READ
 
@@ -129,7 +129,7 @@ class SmallGram:
 
 
 class Machine:
-    """A point of the problem for the labels y, and the work that has gone into it.
+    """A point of the problem for the labels y, and the steps and work that are left for it.
 
     With one group it is the problem of `c_svc`, and with two that of `nu_svc`.
     """
@@ -187,8 +187,8 @@ class Machine:
         Returns whether that succeeded or the steps ran out, and the unit. Then come the offset,
         objective, squared norm, violation and gap, for a β that is divided by the unit.
         """
-        code, task, beta, neg_gradient = self.code, self.task, self.beta, self.neg_gradient
-        left = self.left
+        code, task, left = self.code, self.task, self.left
+        beta, neg_gradient = self.beta, self.neg_gradient
         # `checked` is the steps that were left when float64 last confirmed the gradient.
         now = code.locals(aim=0.97 * tol, error=0.0, checked=-1, attempts=0, solved=0)
         with code.loop() as stop:
@@ -200,10 +200,8 @@ class Machine:
             norm = -1 * (loss + linear + sum(map(np.multiply, offsets, totals)))
             objective, violation = norm / -2 - linear, largest / unit
             gap = gap / np.maximum(abs(objective), abs(objective + gap))
-            room, products = (
-                np.minimum(beta - self.lower, self.upper - beta),
-                self.neg_p - neg_gradient,
-            )
+            room = np.minimum(beta - self.lower, self.upper - beta)
+            products = self.neg_p - neg_gradient
             squares, size, least_room, low, high = reduce(
                 (np.add, beta * beta),
                 (np.add, abs(beta)),
@@ -255,7 +253,7 @@ def run_machine(groups: int, task: Task, results: Results, item: Any, thread: An
     with code.when(task.guess.size > 0):
         guess, box = task.guess[span] * y, task.bounds[0][samples].copy()
         if groups > 1:  # undo the scaling to the margin; rounding must not free a variable
-            guess = guess * ((1 + 1e-13) * task.nu * box.sum() / (abs(guess).sum() + 1e-300))
+            guess = guess / (abs(guess).sum() + 1e-300) * ((1 + 1e-13) * task.nu * box.sum())
         filled[:] = np.clip(guess / box, 0, 1)
 
     now = code.locals(solve=-1)
