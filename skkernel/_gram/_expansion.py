@@ -23,7 +23,7 @@ from skkernel.kernels._scope import formula_of
 PANEL = 128  # a batch of samples is a multiple of this, the widest panel of the fused loop
 DECIDED = 0.7  # float32 is used for signs if it decides this share of the first few samples
 FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
-SHARED = 8  # so many batches go through tiles at once; more take less Python, but more memory
+SHARED = 8  # batches in a part that all threads share; more take less Python, but more memory
 FINISH = 5 * PASS  # about the cost of turning one sum into a result
 
 
@@ -136,10 +136,10 @@ class Expansion:
     ) -> Array:
         """function(part) for parts of these rows of X, end to end.
 
-        All threads share each step of a long part, or a GPU takes it, with little Python between.
-        Without tiles, or if even one panel overflows the cache, each thread takes its own batches.
+        A long part takes less Python, and all threads or a GPU share its tiles. But if one panel
+        nearly fills the cache, as with many classes, each thread takes single batches instead.
         """
-        shared = self.formula and (workers.device or PANEL * self.width <= IN_CACHE)
+        shared = self.formula and (workers.device or self.batch > PANEL)
         parts = spans(len(rows), SHARED * self.batch if shared else self.batch)
         cost = 0 if shared else len(rows) * self.cost
         return np.concatenate(workers.map(lambda i: function(_part(X, rows[i])), parts, cost))
@@ -159,7 +159,7 @@ class Expansion:
         return self.sums(X, workers)
 
     def _values(self, sums: Array) -> Array:
-        values = sums + self.offsets
+        values = np.add(sums, self.offsets, out=sums)  # a new array would crowd the cache
         if not np.isfinite(values).all():
             raise ValueError("The kernel is not finite for some rows of X: they are too large.")
         return values

@@ -103,9 +103,9 @@ def pair_variables(y: Array, k: int) -> tuple[Array, Array, Array]:
 
 def ballot(k: int) -> Data:
     """The matrix (classes, pairs) that counts votes: 1 for a pair's positive class, −1 for its
-    negative one. It is sparse if there are many classes.
+    negative one. With many classes it is sparse, and of short integers, which are quicker to add.
     """
-    unit = np.eye(k) if k <= 32 else sparse.eye_array(k, format="csc")
+    unit = np.eye(k) if k <= 32 else sparse.eye_array(k, dtype=np.int16, format="csc")
     positive, negative = pairs(k)
     return unit[:, positive] - unit[:, negative]
 
@@ -113,7 +113,7 @@ def ballot(k: int) -> Data:
 def votes(ballot: Data, wins: Array) -> Array:
     """Each class's votes, (samples, classes), from whether each pair's positive class wins."""
     # Class c is the negative one in c pairs, and gets their votes unless it loses them.
-    return (ballot @ wins.astype(float)).T + np.arange(ballot.shape[0])
+    return (ballot @ wins.astype(ballot.dtype)).T + np.arange(ballot.shape[0])
 
 
 def winners(ballot: Data, values: Array) -> Array:

@@ -87,7 +87,7 @@ def test_labels_are_those_of_float64_even_on_the_boundary(classes, monkeypatch):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("C", [1, 1e5], ids=["float32 decides", "float32 gives up"])
-@pytest.mark.parametrize("cache", [1000, 4000], ids=["a batch each", "shared batches"])
+@pytest.mark.parametrize("cache", [1000, 6000], ids=["a batch each", "shared batches"])
 def test_many_batches_equal_the_formula(cache, C, container, monkeypatch):
     monkeypatch.setattr("skkernel._gram._expansion.IN_CACHE", cache)
     random = np.random.default_rng(0)
