@@ -72,12 +72,12 @@ class Dual(Operand):
             if getattr(argument, "tangents", None):
                 slope = partial(result, *values)
                 for key, tangent in argument.tangents.items():
-                    term = _chain(slope, tangent)
+                    term = chain(slope, tangent)
                     tangents[key] = tangents[key] + term if key in tangents else term
         return Dual(result, tangents)
 
 
-def _chain(slope: Any, tangent: Any) -> Any:
+def chain(slope: Any, tangent: Any) -> Any:
     """slope * tangent, where 0 times anything is 0: √(c d) has no slope in c where d is 0."""
     if isinstance(slope, int) and slope == 1:
         return tangent

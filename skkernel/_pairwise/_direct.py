@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from skkernel._data import Array
-from skkernel._pairwise._derivative import Dual
+from skkernel._pairwise._derivative import Dual, chain
 from skkernel._pairwise._expression import CONSTANT, STATISTIC, Expression, evaluate
 from skkernel._pairwise._statistics import SUMS
 from skkernel._pairwise._tiles import workers_for
@@ -97,7 +97,7 @@ class GradientLoop(Function):
                         slope = kernel.tangents[STATISTIC]
                         with code.range(0, width) as k:
                             change = weight(k).tangents[number] * term(k, i, j)
-                            store(plane + k, i, j, np.where(slope == 0, 0, slope * change))
+                            store(plane + k, i, j, chain(slope, change))
                     else:
                         store(plane, i, j, kernel.tangents.get(number, 0.0))
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 from sklearn.gaussian_process import kernels as sk
 
 from skkernel._checks import NON_NEGATIVE
@@ -17,8 +16,8 @@ from skkernel._runtime._costs import DOUBLE, PASS
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
 from skkernel.kernels._recording import TRACING
-from skkernel.kernels._scope import Scope, is_called
-from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate
+from skkernel.kernels._scope import PROFILES, Scope, is_called
+from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate, walk
 
 
 def check_part(label: str, kernel: Any) -> None:
@@ -50,8 +49,10 @@ class Composite(BaseKernel):
         return all(isinstance(part, sk.Kernel) and part.is_stationary() for part in parts)
 
     def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
-        # scikit-learn's kernels refuse sparse input, and a function has no gradient.
-        if DOUBLE * PASS * X.shape[0] ** 2 > TRACING or sparse.issparse(X) or is_called(self):
+        if DOUBLE * PASS * X.shape[0] ** 2 > TRACING or is_called(self):
+            return None
+        # If called, scikit-learn's kernels overflow on uint8, and lose digits far from 0.
+        if any(type(node) in PROFILES for node in walk(self)):
             return None
         with np.errstate(all="ignore"):
             found = self._chain_rule(X)

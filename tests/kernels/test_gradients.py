@@ -69,9 +69,9 @@ def assert_matches_differences(kernel, samples):
         own(rational, 3, power_bounds=(0.1, 10)),
         own(in_place, list(SCALES)),
         WeightedSum([("a", Linear()), ("b", own(rational)), ("c", Gaussian())], [2, 3, 0]),
-        WeightedSum([("a", 2 * sk.RBF(SCALES)), ("b", Laplacian() ** 2)], [2, 3], "fixed"),
+        own(lambda d, scale, power: np.exp(-np.sqrt(d / scale)), SCALES),  # infinitely steep at 0
+        WeightedSum([("a", 2 * Gaussian(SCALES)), ("b", Laplacian() ** 2)], [2, 3], "fixed"),
         Normalized(Polynomial(3, 0.5) + 2 * Gaussian(SCALES)),
-        Normalized(sk.Matern(SCALES, nu=0.5) * sk.RationalQuadratic(2, 3) + sk.DotProduct(2) ** 2),
         WeightedSum([("a", Sigmoid(0.2, -1)), ("b", Columns(Laplacian([1, 2]), [0, 2]))]),
         WeightedSum([("a", Gaussian(2, "fixed") + 0 * Linear())], weights=[2]),
     ],
@@ -83,6 +83,7 @@ def test_both_ways_are_analytic(kernel, monkeypatch):
         patch.setattr(_base, "dual_formula_of", None)
         assert_matches_differences(kernel, X)
         assert_matches_differences(kernel, pd.DataFrame(X))
+    assert_matches_differences(kernel, sparse.csr_array(X))
     monkeypatch.setattr(type(kernel), "_quick_gradient", lambda *_: None)
     for samples in X, MANY:
         assert_matches_differences(kernel, samples)
@@ -99,6 +100,9 @@ def test_both_ways_are_analytic(kernel, monkeypatch):
         (own(lambda d, scale, power: np.cos(d / scale)), X),
         (Normalized(Polynomial(coef0=0)), np.vstack([X, [0, 0, 0]])),
         (WeightedSum([("a", sk.RBF()), ("b", Gaussian())]), sparse.csr_array(X)),
+        (WeightedSum([("a", 2 * sk.RBF(SCALES)), ("b", Laplacian() ** 2)], [2, 3], "fixed"), MANY),
+        (Normalized(sk.Matern(SCALES, nu=0.5) * sk.RationalQuadratic() + sk.DotProduct() ** 2), X),
+        (WeightedSum([("a", sk.RBF(SCALES))]), X + 1e9),
         (WeightedSum([("a", np.inner), ("b", Gaussian())]), X),
     ],
 )
@@ -118,6 +122,15 @@ def test_other_kernels_take_the_general_way(kernel, samples, monkeypatch):
 )
 def test_gradient_equals_scikit_learns(ours, theirs):
     assert_allclose(ours(X, eval_gradient=True)[1], theirs(X, eval_gradient=True)[1], atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32, object])
+def test_scikit_learns_kernels_inside_ours_compute_in_float64(dtype):
+    counts = (50 * abs(X)).round().astype(dtype)
+    K, gradient = Columns(sk.DotProduct(2), [0, 1])(counts, eval_gradient=True)
+    chosen = counts[:, :2].astype(float)
+    assert_array_equal(K, 4 + chosen @ chosen.T, strict=True)
+    assert_allclose(gradient, 8)
 
 
 def test_gradient_in_closed_form():
