@@ -19,7 +19,7 @@ from skkernel._runtime._threads import spans
 from skkernel.kernels._operators import Operators
 from skkernel.kernels._parameters import Parameterized
 from skkernel.kernels._recording import with_gradient
-from skkernel.kernels._scope import Scope, dual_formula_of, formula_of
+from skkernel.kernels._scope import Scope, dual_formula_of, formula_of, is_ours
 from skkernel.kernels._tree import check_power, check_weight, validate
 
 STATISTICS = ("dot", "sqeuclidean", "cityblock", "chi2", "intersection")
@@ -76,7 +76,10 @@ class BaseKernel(Operators, Parameterized):
     def diag(self, X: Data) -> Array:
         """The diagonal of `kernel(X)`, without the rest of the matrix."""
         validate(self)
-        return _finite(formula_of(self, self._samples(X), largest=0, by_term=True).diagonal)
+        return self._diagonal(self._samples(X))
+
+    def _diagonal(self, X: Data) -> Array:
+        return _finite(formula_of(self, X, largest=0, by_term=True).diagonal)
 
     def _matrix(self, X: Data, fitted: Fitted | None = None) -> Array:
         return _gram_matrix(formula_of(self, X, fitted, by_term=True))
@@ -181,6 +184,14 @@ class ProfileKernel(BaseKernel):
 
     def _term(self, scope: Scope) -> Any:
         return scope.profile(self._statistic(), self)
+
+    def _diagonal(self, X: Data) -> Array:
+        statistic = self._statistic()
+        if not (statistic.is_distance and is_ours(type(self))):
+            return super()._diagonal(X)
+        (scales,) = self._tunable().values()  # each of our kernels of a distance is exp(−c d)
+        statistic.check(X, scales.size)
+        return np.ones(X.shape[0])
 
     def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
         dense = self.requires_vector_input and isinstance(X, np.ndarray)
