@@ -28,12 +28,13 @@ FINISH = 5 * PASS  # about the cost of turning one sum into a result
 
 
 class Rough(NamedTuple):
-    """Values from float32, for a multiple of `PANEL` samples. Compiled code can read them too."""
+    """Values from float32, with error bounds, for a multiple of `PANEL` samples."""
 
     sums: Any
     """For each output, a row of sums and a row of bounds on their errors, in roundoffs."""
     offsets: Any
     underflow: Any
+    """The most that underflow adds to any error."""
 
     def of(self, output: Any) -> tuple[Any, Any]:
         """An output's values, and a bound on the error of each, which is NaN if unknown."""
@@ -116,8 +117,8 @@ class Expansion:
     ) -> Array:
         """finish(values) for all samples, from batches of values of shape (outputs, batch).
 
-        If `finish` makes labels of signs, give a function that can `prove` most of those from
-        float32, and gives −1 for the others.
+        If `finish` gives labels, prove(rough) may give them from float32, with −1 for each one
+        that the error bounds leave in doubt. Only those samples then need float64.
         """
         n, workers = X.shape[0], Workers(bool(self.formula and self.formula.opaque), device)
         with np.errstate(under="ignore"):
@@ -127,8 +128,8 @@ class Expansion:
                 if not (prove and n > 4 * PANEL and not workers.device and self._suits_float32):
                     return self._exact(X, range(n), finish, workers)
                 labels = self._proven(X, prove, workers)
-                if len(again := (labels < 0).nonzero()[0]):
-                    labels[again] = self._exact(X, again, finish, workers)
+                if len(doubtful := (labels < 0).nonzero()[0]):
+                    labels[doubtful] = self._exact(X, doubtful, finish, workers)
                 return labels
 
     def _in_batches(
@@ -173,7 +174,7 @@ class Expansion:
         return formula.samples.count * (formula.cost - self.coef.cost) > PASS * len(self.offsets)
 
     def _proven(self, X: Data, prove: Prove, workers: Workers) -> Array:
-        """The labels that float32 proves, and −1 for the others. The first few are a trial."""
+        """The labels that float32 proves, and −1 for the others. It may give up after a trial."""
 
         def attempt(part: Data) -> Array:
             if not (found := self._rough(part, workers)):
@@ -181,8 +182,8 @@ class Expansion:
             rough, far = found
             return np.where(far, -1, prove(rough)[: len(far)])
 
-        labels = np.full(n := X.shape[0], -1)
-        trial = PANEL * min(n // 8 // PANEL + 1, SHARED)
+        n = X.shape[0]
+        labels, trial = np.full(n, -1), PANEL * min(n // 8 // PANEL + 1, 8)
         labels[:trial] = self._in_batches(attempt, X, range(trial), workers)
         if np.count_nonzero(labels[:trial] >= 0) >= DECIDED * trial:
             labels[trial:] = self._in_batches(attempt, X, range(trial, n), workers)
@@ -193,8 +194,8 @@ class Expansion:
         """Values from float32, and which samples their bound does not cover. None without one."""
         formula, samples, n = self.formula, self.formula.embed(X), X.shape[0]
         tiles = Tiles.of(formula, formula.single, samples.astype(np.float32))
-        sums = tiles.bounded_sums(workers, self.coef, np.minimum(np.arange(n + -n % PANEL), n - 1))
-        if sums is None:
+        padded = np.minimum(np.arange(n + -n % PANEL), n - 1)  # the last sample fills the panel
+        if (sums := tiles.bounded_sums(workers, self.coef, padded)) is None:
             return None
         far = np.zeros(n, bool)  # the bound is of first order, and leaves out overflow
         for new, reference in zip(samples.parts, formula.samples.parts, strict=True):

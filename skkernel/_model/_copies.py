@@ -140,7 +140,8 @@ def _projection(X: Data) -> Array:
         if width <= X.nnz:
             return X @ _direction(np.arange(width))
         return row_sums(X, X.data * _direction(X.indices))
-    _project(n, X, _direction(np.arange(width)), keys := np.empty(n))
+    keys = np.empty(n)
+    _project(n, X, _direction(np.arange(width)), keys)
     check_finite(X, keys)
     return keys
 
@@ -159,10 +160,11 @@ def _equal(X: Data, a: Array, b: Array) -> Array:
     """Whether each of the rows a is the row b."""
     if sparse.issparse(X):  # as_csr sorts; SciPy would otherwise take memory for every column
         return _in_parts(lambda a, b: np.diff((as_csr(X[a]) != as_csr(X[b])).indptr) == 0, X, a, b)
-    _subtract(len(a), X, a, b, distances := np.empty(len(a)))
+    distances = np.empty(len(a))
+    _distances(len(a), X, a, b, distances)
     return distances == 0
 
 
 @RowPass
-def _subtract(X: Any, a: Any, b: Any, distances: Any, i: Any) -> None:
+def _distances(X: Any, a: Any, b: Any, distances: Any, i: Any) -> None:
     distances[i] = total(abs(X[a[i]] - X[b[i]]))

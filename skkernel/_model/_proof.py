@@ -22,11 +22,14 @@ def proven_winners(rough: Rough, k: int) -> Array:
 
 @Native
 def _prove(rough: Any, numbers: Any, positive: Any, labels: Any, item: Any, thread: Any) -> None:
-    """A class scores k for each vote, plus k − 1 − its number, so that the first wins a tie."""
+    """The labels of `LANES` samples. A class wins if its least score is above all others' most.
+
+    It scores k for each vote, plus k − 1 − its number, so that the first class wins a tie.
+    """
     code, k, position = labels.code, numbers.width, Position(item * LANES, LANES)
     none = code.value(-1, int, LANES)
-    # The best score that is certain, and its class; and the best two scores that are possible.
-    best = code.locals(certain=none, label=none, first=none, second=none)
+    # The highest `least` so far, with its class; and the two highest `most`.
+    best = code.locals(least=none, label=none, most=none, second=none)
     with code.range(0, k) as c:
         start = code.value(k - 1 - c, int, LANES)
         score = code.locals(least=start, most=start + k * (k - 1))
@@ -37,8 +40,8 @@ def _prove(rough: Any, numbers: Any, positive: Any, labels: Any, item: Any, thre
             # With a NaN, neither comparison holds, and the vote stays in doubt.
             score.least += k * (lead > error).astype(int)
             score.most -= k * (lead + error < 0).astype(int)
-        best.label = np.where(score.least > best.certain, c, best.label)
-        best.certain = np.maximum(best.certain, score.least)
-        best.second = np.maximum(best.second, np.minimum(best.first, score.most))
-        best.first = np.maximum(best.first, score.most)
-    labels.memory.vectors(LANES)[item] = np.where(best.second < best.certain, best.label, -1)
+        best.label = np.where(score.least > best.least, c, best.label)
+        best.least = np.maximum(best.least, score.least)
+        best.second = np.maximum(best.second, np.minimum(best.most, score.most))
+        best.most = np.maximum(best.most, score.most)
+    labels.memory.vectors(LANES)[item] = np.where(best.second < best.least, best.label, -1)

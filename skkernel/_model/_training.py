@@ -104,7 +104,8 @@ class TrainingSet:
             return float(shares @ (X.data - mean) ** 2 + share @ (width - counts) * mean**2)
         # Measuring from one of the entries avoids cancellation.
         X, anchor = as_rows(self.X), float(self.X[self.rows[share.argmax()], 0])
-        _moments(n, X, self.rows, anchor, sums := np.empty(n), squares := np.empty(n))
+        sums, squares = np.empty(n), np.empty(n)
+        _moments(n, X, self.rows, anchor, sums, squares)
         return float(share @ squares - (share @ sums) ** 2)
 
     def share_out(self, variables: Array, beta: Array, bound: Array) -> tuple[Array, ...]:

@@ -122,9 +122,8 @@ class Formula:
         for values in self._on_diagonal(self.own, samples):
             samples.own.append(np.full(count, values, float))
             sizes = abs(samples.own[-1])
-            if not sizes.max() < HUGE or (
-                sizes.min() < TINY and self._underflows(parts, selected, sizes < TINY)
-            ):
+            underflows = sizes.min() < TINY and self._underflows(parts, selected, sizes < TINY)
+            if underflows or not sizes.max() < HUGE:
                 raise ValueError(
                     "The kernel needs a finite, non-negative K(x, x) to normalise by, but that of"
                     " some sample overflows, underflows or is negative. Scale the data, or choose"
@@ -133,14 +132,13 @@ class Formula:
         return samples
 
     def _underflows(self, parts: list[Embedded], selected: list[Data], rows: Array) -> bool:
-        """Whether some of these samples only seem to have a norm of 0."""
+        """Whether one of these rows has its tiny K(x, x) from underflow, and not from zeros."""
 
         def norms(i: int) -> Array:
             values = self.statistics[i].diagonal(parts[i])[rows]
-            if getattr(self.statistics[i], "kind", None) == "dot":
-                lost = as_rows(selected[i])[rows][values < TINY]
-                if (lost != 0).sum():
-                    raise FloatingPointError
+            is_dot = getattr(self.statistics[i], "kind", None) == "dot"
+            if is_dot and (as_rows(selected[i])[rows][values < TINY] != 0).sum():
+                raise FloatingPointError  # in x·x, which was computed before
             return values
 
         try:
@@ -182,9 +180,8 @@ class Formula:
     # ---- Rounding errors, estimated where they are at their worst
 
     def _probe(self, errors: list[float], dtype: Any = float) -> list[float]:
-        """The kernel at each statistic's worst value and at 0, where tanh is steepest.
-
-        The same two follow with the errors, in the direction that makes the samples less alike.
+        """Four values of the kernel: at the statistics' worst values; at 0, where tanh is steepest;
+        and at both again with the errors, in the direction that makes the samples less alike.
         """
         worst = [(statistic.worst or (1.0,))[0] for statistic in self.statistics]
         own = self._evaluate(self.own, lambda i: np.array(worst[i : i + 1], dtype))
@@ -199,8 +196,8 @@ class Formula:
     def _distance_error(self) -> float:
         """The relative error of an entry in float64, from distances in their expanded form."""
         errors = [EPS64 * s.worst[1] if s.is_distance and s.worst else 0 for s in self.statistics]
-        a, b, moved_a, moved_b = self._probe(errors)
-        return max(abs((moved_a - a) / (a or 1)), abs((moved_b - b) / (b or 1))) + 2 * EPS64
+        a, b, rough_a, rough_b = self._probe(errors)
+        return max(abs((rough_a - a) / (a or 1)), abs((rough_b - b) / (b or 1))) + 2 * EPS64
 
     @cached_property
     def rounding(self) -> float:
@@ -211,9 +208,10 @@ class Formula:
         if not (errors and all(map(_fits_single, errors + extremes))):
             return math.inf
         errors = [EPS32 * error for error in errors]
-        a, b, *moved = self._probe(errors) + self._probe(errors, np.float32)
-        changes = [abs(value - exact) for value, exact in zip(moved, [a, b] * 3, strict=True)]
-        if math.isnan(sum(changes)) or not _fits_single(size := max(abs(a), abs(b))):
+        a, b, *rough = self._probe(errors) + self._probe(errors, np.float32)
+        changes = [abs(value - exact) for value, exact in zip(rough, [a, b] * 3, strict=True)]
+        size = max(abs(a), abs(b))
+        if math.isnan(sum(changes)) or not _fits_single(size):
             return math.inf
         return max(changes) / size + 2 * EPS32
 

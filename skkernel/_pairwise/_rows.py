@@ -12,14 +12,14 @@ from skkernel._runtime._costs import IN_CACHE, PASS
 from skkernel._runtime._native import Native
 from skkernel._runtime._threads import current, in_blocks
 
-SMALL = IN_CACHE // 2  # a pass over so many numbers is neither worth compiling nor sharing
+SMALL = IN_CACHE // 2  # a pass over this many numbers is worth neither compiling nor sharing
 
 
 class RowPass:
-    """Calls function(X, *arguments, i) for each i in range(count), with the rules of `Native`.
+    """Calls function(X, *arguments, i) for each i in range(count), compiled by `Native`.
 
     A small job compiles nothing: NumPy runs the same function once, with a slice for i. So the
-    function must read as well for all rows as for one. Arguments by keyword are constants.
+    function must work on a matrix of rows too. Arguments by keyword are constants.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -37,7 +37,7 @@ class RowPass:
 
 
 def total(row: Any) -> Any:
-    """The sum of a row of a `RowPass`. Unlike a matrix product, it rounds all rows alike."""
+    """The sum of a row, in a `RowPass`. Unlike a matrix product, it rounds all rows alike."""
     return np.einsum("ij->i", row) if isinstance(row, np.ndarray) else row.sum()
 
 
@@ -48,9 +48,14 @@ def _is_clean(X: Any) -> bool:
 def as_rows(X: Any) -> Data:
     """`as_numbers` in C order, but the caller may still have to `check_finite`."""
     X = X if is_matrix(X) else as_numbers(X)
-    if _is_clean(X) or sparse.issparse(X):
-        return X
-    out = np.empty(X.shape)
+    return X if _is_clean(X) or sparse.issparse(X) else converted(X, float)
+
+
+def converted(X: Any, dtype: Any) -> Any:
+    """X.astype(dtype), in C order if X is a dense matrix."""
+    if not is_matrix(X):
+        return X.astype(dtype)
+    out = np.empty(X.shape, dtype)
     in_blocks(lambda span: np.copyto(out[span], X[span]), *X.shape)
     return out
 
@@ -58,65 +63,60 @@ def as_rows(X: Any) -> Data:
 def check_finite(X: Array, sums: Array) -> None:
     """Refuse NaN and infinity in X, given a sum over each of its rows that would show them."""
     if not np.isfinite(sums).all():
-        as_numbers(X)
+        as_numbers(X)  # it raises, unless the sums have only overflowed
 
 
 def take_rows(X: Data, rows: Array) -> Data:
-    """`take`, for an array of positions that may be long."""
+    """`take`, for an array of non-negative positions that may be long."""
     if not _is_clean(X):
         return take(X, rows)
-    return X.take(rows, axis=0) if len(rows) * X.shape[1] <= SMALL else _copied(X, rows, float)
-
-
-def converted(X: Any, dtype: Any) -> Any:
-    """X.astype(dtype)."""
-    large = _is_clean(X) and X.size > SMALL
-    return _copied(X, np.arange(len(X)), dtype) if large else X.astype(dtype)
-
-
-def _copied(X: Array, rows: Array, dtype: Any) -> Array:
-    _copy(len(rows), X, np.ascontiguousarray(rows), out := np.empty((len(rows), X.shape[1]), dtype))
+    if len(rows) * X.shape[1] <= SMALL:
+        return X.take(rows, axis=0)
+    out = np.empty((len(rows), X.shape[1]))
+    _copy(len(rows), X, np.ascontiguousarray(rows), out)
     return out
 
 
 @RowPass
 def _copy(X: Any, rows: Any, out: Any, i: Any) -> None:
-    out[i][:] = X[rows[i]].astype(out[i].dtype)
+    out[i][:] = X[rows[i]]
 
 
-def moved(
+def centred(
     X: Array, origin: Any, scale: Any, degree: int, dtype: Any = float
 ) -> tuple[Array, Array]:
     """(X − origin) * scale, and each row's Σ |x| ** degree. Refuses NaN and infinity.
 
     If origin and scale are both None, the result is X itself.
     """
-    norms = np.empty(len(X))
+    rows, norms = X, np.empty(len(X))
     if origin is None and scale is None:
-        _measure(len(X), out := X, norms, degree=degree)
+        _norms(len(X), X, norms, degree=degree)
     else:
+        rows = np.empty(X.shape, dtype)
         origin, scale = 0.0 if origin is None else origin, 1.0 if scale is None else scale
-        _move(len(X), X, origin, scale, out := np.empty(X.shape, dtype), norms, degree=degree)
+        _centre(len(X), X, origin, scale, rows, norms, degree=degree)
     check_finite(X, norms)
-    return out, norms
+    return rows, norms
+
+
+@RowPass
+def _norms(X: Any, norms: Any, i: Any, degree: int) -> None:
+    norms[i] = _norm(X[i], degree)
+
+
+@RowPass
+def _centre(X: Any, origin: Any, scale: Any, out: Any, norms: Any, i: Any, degree: int) -> None:
+    row = (X[i] - origin) * scale
+    out[i][:] = row.astype(out[i].dtype)
+    norms[i] = _norm(row, degree)
 
 
 def _norm(row: Any, degree: int) -> Any:
     return total(row * row if degree == 2 else abs(row))
 
 
-@RowPass
-def _measure(X: Any, norms: Any, i: Any, degree: int) -> None:
-    norms[i] = _norm(X[i], degree)
-
-
-@RowPass
-def _move(X: Any, origin: Any, scale: Any, out: Any, norms: Any, i: Any, degree: int) -> None:
-    row = (X[i] - origin) * scale
-    out[i][:], norms[i] = row.astype(out[i].dtype), _norm(row, degree)
-
-
-def compressed(X: Array, origin: Array) -> tuple[Array, Array, Array]:
+def centred_csr(X: Array, origin: Array) -> tuple[Array, Array, Array]:
     """The data, indices and indptr of X − origin as a CSR matrix. This is always compiled."""
     n, indptr = len(X), np.zeros(len(X) + 1, np.int64)
     _count_entries.share(current(), n, X.size * PASS, X, origin, indptr)
@@ -136,5 +136,5 @@ def _write_entries(
     X: Any, origin: Any, data: Any, indices: Any, indptr: Any, i: Any, thread: Any
 ) -> None:
     (columns,) = (~(X[i] == origin)).nonzero()
-    own = slice(indptr[i], indptr[i + 1])
-    data[own], indices[own] = (X[i] - origin)[columns], columns.astype(np.int32)
+    data[indptr[i] : indptr[i + 1]] = (X[i] - origin)[columns]
+    indices[indptr[i] : indptr[i + 1]] = columns.astype(np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, Index
-from skkernel._pairwise._rows import as_rows, check_finite, compressed, moved
+from skkernel._pairwise._rows import as_rows, centred, centred_csr, check_finite
 from skkernel._pairwise._vectors import (
     SparseRows,
     Uncentred,
@@ -179,10 +179,10 @@ class FeatureSum(Statistic):
     """
 
     CLOSE = 1e-3  # of the norms; farther pairs lose at most three digits in the expanded form
-    SHRINK = 3  # an origin that shrinks the largest norm by less is not worth a copy of X
+    SHRINK = 3  # centring is worth a float64 copy of X if it divides the largest norm by this
     bounded = True
-    near = False
-    """Whether the origin is so near 0 that dense vectors are centred only in float32."""
+    small_offset = False
+    """Whether centring would shrink the norms by less than `SHRINK`."""
 
     def __init__(
         self, kind: str, non_negative: str = "", weights: Array | None = None, exact: bool = False
@@ -210,14 +210,15 @@ class FeatureSum(Statistic):
         n, self.features = X.shape
         self.columns = used_columns(X) if self.weights is None else None
         X = self._narrowed(X)
-        self.origin, self.width, sample = self._origin(X), X.shape[1], X[:: n // 64 + 1]
-        centred = sample if self.origin is None else shift(sample, self.origin)
-        storage = self._choose_layout(n, _entries(centred) / sample.shape[0])
-        sparser = storage == "sparse" and _entries(centred) < _entries(sample)
-        if self.origin is not None and self.weights is None and not sparser:
-            before, after = squared_norms(sample).max(), squared_norms(centred).max()
-            self.near = before < self.SHRINK * after
-            if before <= after or (self.near and storage == "sparse"):
+        self.origin, self.width = self._origin(X), X.shape[1]
+        sample = X[:: n // 64 + 1]
+        shifted = sample if self.origin is None else shift(sample, self.origin)
+        storage = self._choose_layout(n, _entries(shifted) / sample.shape[0])
+        makes_zeros = storage == "sparse" and _entries(shifted) < _entries(sample)
+        if self.origin is not None and self.weights is None and not makes_zeros:
+            before, after = squared_norms(sample).max(), squared_norms(shifted).max()
+            self.small_offset = before < self.SHRINK * after
+            if before <= after or (self.small_offset and storage == "sparse"):
                 self.origin = None
         expanded = storage == "sparse" or (self.kind == "sqeuclidean" and not self.exact)
         self.layout = Layout(storage, storage, self.kind, self.is_distance and expanded)
@@ -271,16 +272,17 @@ class FeatureSum(Statistic):
         scale = None if self.weights is None else np.resize(self.weights ** (1 / degree), width)
         if self.layout.left == "dense":
             origin = None if self.origin is None else dense(self.origin)[0]
-            rows, norms = moved(dense(X), None if self.near else origin, scale, degree)
-            if self.near and origin is not None:
+            if self.small_offset and origin is not None:
+                rows, norms = centred(dense(X), None, None, degree)
                 return Uncentred(rows, rows, norms, origin, degree)
+            rows, norms = centred(dense(X), origin, scale, degree)
             return Vectors(rows, rows, norms)
         if sparse.issparse(X):
             X = as_csr(X if self.origin is None else shift(X, self.origin))
             data, indices, indptr = X.data, X.indices, X.indptr
         else:
             origin = np.zeros(width) if self.origin is None else dense(self.origin)[0]
-            data, indices, indptr = compressed(X, origin)
+            data, indices, indptr = centred_csr(X, origin)
         entries = SparseRows.of(data if scale is None else data * scale[indices], indices, indptr)
         norms = row_sums(entries, abs(entries.data) ** degree)
         check_finite(X, norms)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skkernel._data import Array, Data, as_numbers
-from skkernel._pairwise._rows import converted, moved
+from skkernel._pairwise._rows import centred, converted
 
 
 class SparseRows(NamedTuple):
@@ -59,13 +59,13 @@ class Vectors:
 
 @dataclass
 class Uncentred(Vectors):
-    """Dense vectors for a distance, which need centring only in a lower precision."""
+    """Dense vectors whose offset float64 can bear. Only their float32 copy is centred."""
 
     origin: Array
     degree: int
 
     def astype(self, dtype: Any) -> Vectors:
-        rows, norms = moved(self.left, self.origin, None, self.degree, dtype)
+        rows, norms = centred(self.left, self.origin, None, self.degree, dtype)
         return Vectors(rows, rows, norms.astype(dtype))
 
 

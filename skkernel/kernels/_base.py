@@ -100,7 +100,7 @@ class BaseKernel(Operators, Parameterized):
         return super().__pow__(int(exponent))
 
     def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
-        """What `_with_gradient` gives, if there is a way that spares the cost of tracing."""
+        """The Gram matrix and its gradient, if they can be had without a `Formula`."""
         return None
 
     def _with_gradient(self, X: Data) -> tuple[Array, Array]:

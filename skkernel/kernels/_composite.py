@@ -15,7 +15,7 @@ from skkernel._pairwise._formula import HUGE, TINY
 from skkernel._runtime._costs import DOUBLE, PASS
 from skkernel.kernels._base import BaseKernel
 from skkernel.kernels._parameters import BOUNDS, Bounds, Parameterized
-from skkernel.kernels._recording import TRACING
+from skkernel.kernels._recording import FORMULA_COST
 from skkernel.kernels._scope import PROFILES, Scope, is_called
 from skkernel.kernels._tree import check_each, check_nesting, paired, takes_vectors, validate, walk
 
@@ -49,7 +49,7 @@ class Composite(BaseKernel):
         return all(isinstance(part, sk.Kernel) and part.is_stationary() for part in parts)
 
     def _quick_gradient(self, X: Data) -> tuple[Array, Array] | None:
-        if DOUBLE * PASS * X.shape[0] ** 2 > TRACING or is_called(self):
+        if DOUBLE * PASS * X.shape[0] ** 2 > FORMULA_COST or is_called(self):
             return None
         # If called, scikit-learn's kernels overflow on uint8, and lose digits far from 0.
         if any(type(node) in PROFILES for node in walk(self)):

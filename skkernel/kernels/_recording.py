@@ -1,8 +1,8 @@
-"""The quick way from a profile on dense vectors to its gradient, for our kernels and users' alike.
+"""A profile's Gram matrix and gradient on dense vectors, without the fixed cost of a `Formula`.
 
-The profile runs in every call, so whatever it reads is up to date. But it only writes down its raw
-steps and their numbers, which takes microseconds. The steps are then the key of the machine code,
-and the numbers are its arguments.
+The profile runs in every call, so whatever it reads is up to date. But it only puts its steps and
+their numbers on a `Tape`, which takes microseconds. The steps select the machine code, and the
+numbers are its arguments.
 """
 
 import copy
@@ -23,18 +23,18 @@ from skkernel._pairwise._expression import (
 )
 from skkernel._runtime._costs import CALL
 
-TRACING = 400 * CALL  # the fixed cost of a gradient by the general way, which is quicker per entry
+FORMULA_COST = 400 * CALL  # the fixed cost of a gradient by a `Formula`, which is quicker per entry
 
-_loops: dict[Any, Any] = {}  # by profile and steps; None if they are left to the general way
+_loops: dict[Any, Any] = {}  # by profile and steps; None for those that need a `Formula`
 
 
 def with_gradient(kernel: Any, X: Array) -> tuple[Array, Array] | None:
-    """The Gram matrix and its gradient, or None if they are left to the general way."""
+    """The Gram matrix and its gradient, or None if they are left to a `Formula`."""
     try:
         tape = Tape(kernel)
     except Exception:  # a true fault comes again when the profile meets arrays
         return None
-    if tape.scales == 1 and len(X) * X.size / 2 > TRACING:  # that way mirrors half the entries
+    if tape.scales == 1 and len(X) * X.size / 2 > FORMULA_COST:  # it mirrors half the entries
         return None
     kernel._statistic().check(X, tape.scales)
     key = type(kernel).profile, kernel.statistic, tape.output, tape.scales, *tape.free, *tape.steps
@@ -62,14 +62,15 @@ class Tape:
         self.steps: list[Any] = [(STATISTIC, (0,))]
         self.numbers: list[float] = []
         self.free: list[int] = []
-        self.scales, twin = 1, object.__new__(type(kernel))
+        self.scales = 1
+        twin = object.__new__(type(kernel))  # `copy.copy` is slower
         twin.__dict__ = state = vars(kernel).copy()
         for name in kernel._tunable_names():
             given = state[name]  # a KeyError if it is behind a property
             values = [given] if type(given) is float else np.array(given, float).ravel().tolist()
             if max(values) > 0 and not isinstance(state[name + "_bounds"], str):
                 self.free.append(len(self.numbers))
-            elif len(values) == 1:
+            elif len(values) == 1:  # a fixed number stays one, so the profile may branch on it
                 state[name] = values[0] if isinstance(given, np.floating) else given
                 continue
             self.scales = max(self.scales, len(values))
@@ -81,6 +82,7 @@ class Tape:
         self.output = twin.profile(Recorded(self, 0)).position
 
     def expression(self) -> Expression:
+        """The steps as `GradientLoop` takes them, with all factors of the statistic in one."""
         steps, statistic = self.steps.copy(), Symbol(STATISTIC)
 
         def replay(position: int, value: Any) -> Any:
@@ -90,12 +92,13 @@ class Tape:
             return evaluate(steps[: position + 1], [position], read)[0]
 
         if self.scales > 1:
-            factor = replay(weighted := self._weighted_step(), 1.0)
+            weighted = self._weighted_step()
+            factor = replay(weighted, 1.0)
             steps[weighted] = (lambda distance: distance * factor), (0,)
         return Expression([replay(self.output, statistic)])
 
     def _weighted_step(self) -> int:
-        """The step that is the statistic times a function of the vector, which is step 1."""
+        """The last step that is the statistic (step 0) times a function of the vector (step 1)."""
         varying, last = self._dependents({0}), 0
         for i, (operation, used) in enumerate(self.steps):
             divides = operation is np.divide and used[0] == last
@@ -131,7 +134,7 @@ class Recorded(Traced):
                 continue
             used.append(len(steps))
             if operation is np.power and len(used) == 2 and each % 0.5 == 0:
-                steps.append((CONSTANT, (float(each),)))  # it decides which products are taken
+                steps.append((CONSTANT, (float(each),)))  # to be expanded into products
             else:
                 steps.append((PARAMETER, (len(numbers),)))
                 numbers += [float(each)] * tape.scales
@@ -140,9 +143,9 @@ class Recorded(Traced):
 
 
 def _checked_loop(kernel: Any, tape: Tape, width: int) -> Any:
-    """The machine code, if it agrees with the kernel: a profile can tell what it is given.
+    """The machine code, or None if it differs from the kernel, as it may if a profile tests types.
 
-    The test takes arbitrary parameters, since at values such as 1 a mistake may not show.
+    They are compared at random parameters, since at values such as 1 a difference may not show.
     """
     from skkernel._pairwise._direct import GradientLoop
 
@@ -152,9 +155,9 @@ def _checked_loop(kernel: Any, tape: Tape, width: int) -> Any:
         vars(kernel)[name] = random.uniform(0.5, 1, value.shape)[()]
     try:
         loop = GradientLoop(tape.expression(), kernel.statistic, tape.free, tape.scales > 1)
-        if (moved := Tape(kernel)).steps != tape.steps:
+        if (trial := Tape(kernel)).steps != tape.steps:
             return None
-        got, wanted = loop(rows, [np.array(moved.numbers)])[0], kernel._matrix(rows)
-    except Exception:  # a step cannot be compiled, or the general way will name the fault
+        got, wanted = loop(rows, [np.array(trial.numbers)])[0], kernel._matrix(rows)
+    except Exception:  # a step cannot be compiled, or a `Formula` will name the fault
         return None
     return loop if np.allclose(got, wanted, rtol=1e-9, atol=1e-12) else None

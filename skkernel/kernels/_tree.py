@@ -13,7 +13,7 @@ from skkernel._data import Data
 
 MAX_NESTING, MAX_DEGREE = 32, 1000
 DEGREE = Interval(0, MAX_DEGREE, "[]", integer=True)
-# Within this range, a distance that overflows is far, and one that underflows is near.
+# With such a length scale, a distance that overflows is truly far, and one that underflows near.
 SCALE = Interval(1e-150, 1e150, "[]")
 LONG_CHAIN = 64  # terms of a sum that are grouped as they were written
 

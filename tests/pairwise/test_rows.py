@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skkernel._pairwise._rows import as_rows, compressed, converted, moved, take_rows
+from skkernel._pairwise._rows import as_rows, centred, centred_csr, converted, take_rows
 from skkernel._pairwise._statistics import FeatureSum
 from skkernel._runtime._threads import Workers
 
@@ -31,7 +31,7 @@ def test_copying(X):
 @pytest.mark.parametrize("degree", [1, 2])
 def test_moving_and_measuring(X, degree):
     for origin, scale, wanted in (None, None, X), (X[0], None, X - X[0]), (None, X[1], X * X[1]):
-        rows, norms = moved(X, origin, scale, degree)
+        rows, norms = centred(X, origin, scale, degree)
         assert_array_equal(rows, wanted)
         assert_allclose(norms, (abs(wanted) ** degree).sum(axis=1), rtol=1e-14)
 
@@ -39,7 +39,7 @@ def test_moving_and_measuring(X, degree):
 def test_compressing(X):
     X = X.round()
     wanted = sparse.csr_array(X - X[0])
-    data, indices, indptr = compressed(X, X[0])
+    data, indices, indptr = centred_csr(X, X[0])
     assert_array_equal(data, wanted.data)
     assert_array_equal(indices, wanted.indices)
     assert_array_equal(indptr, wanted.indptr)
