@@ -20,6 +20,7 @@ from skkernel._runtime._costs import CALL
 BLOCK = 768
 # The compiled rounds take a whole problem if a block's update of it costs less than this.
 ROUND = 2000 * CALL
+ON_HOST = 2  # beside a GPU, they take this many times as much of one that cannot be shrunk
 # The most variables of a stored part. A large part needs fewer updates of the rest, but each step
 # on it is slower. The second limit is for a slow problem whose entries are not computed anew.
 STORABLE, STORABLE_IF_SLOW = 4096, 2**14
@@ -72,10 +73,11 @@ class Parts:
                     index = np.union1d(index, np.arange(turn % SAMPLE, n, SAMPLE))
                 most = min(most, max(3 * FEW, 4 * found.free))  # products are quicker than entries
             return Part(index, share, len(index) <= most and not self.tiles)
-        # The rounds find their own neighbourhoods, but cannot leave their updates to a GPU.
-        if self.is_stored or n <= most or (self.tiles and not gram.device):
+        if self.tiles:  # the rounds find their own neighbourhoods, but cannot use a GPU
+            most = ON_HOST * most if gram.device else n
+        if self.is_stored or n <= most:
             return None
-        seed, size = np.array(found.pair[:1]), most if self.tiles else min(most, STORABLE // 2)
+        seed, size = np.array(found.pair[:1]), most if self.tiles else min(most, STORABLE)
         distance = gram.diagonal + gram.diagonal[seed] - gram.dot(seed, np.full(1, 2.0))
         (size,) = run_neighbours(point.arrays, found, index, size, turn, distance)
         return Part(index[:size], ROUGHLY / 2, not self.tiles)

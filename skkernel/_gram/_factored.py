@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dpstrf
 
 from skkernel._data import Array, Data
 from skkernel._gram._base import Gram
@@ -115,10 +116,10 @@ class Factored(Gram):
 
 def factorise(gram: Gram, rank: int, error: float) -> Factored | None:
     """K to within `error` by pivoted Cholesky; None if that takes more than `rank` columns."""
-    if len(gram) > 8 * rank:  # a few of the rows show a failure sooner
-        rows = np.arange(0, len(gram), len(gram) // (3 * rank))
-        if not factorise(gram.subset(rows), rank, error):
-            return None
+    # A few of the rows show a failure sooner.
+    sample = gram.block(np.arange(0, len(gram), len(gram) // (2 * rank + 1) + 1))
+    if dpstrf(sample.T, tol=error, overwrite_a=True)[2] > rank:
+        return None
     residual, columns = gram.diagonal.copy(), np.empty((rank, len(gram)))
     for k in range(rank):
         pivot = np.array([residual.argmax()])
