@@ -6,6 +6,7 @@ numbers are its arguments.
 """
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ from skkernel._pairwise._expression import (
     Traced,
     evaluate,
 )
+from skkernel._pairwise._statistics import SUMS
 from skkernel._runtime._costs import CALL
+from skkernel.kernels._scope import Scope, is_ours
 
 FORMULA_COST = 400 * CALL  # the fixed cost of a gradient by a `Formula`, which is quicker per entry
 
@@ -43,7 +46,16 @@ def with_gradient(kernel: Any, X: Array) -> tuple[Array, Array] | None:
     if loop is None:
         return None
     out = loop(X, [np.array(tape.numbers)])
+    if tape.scales == 1 and not is_ours(kernel.profile) and not _agrees(kernel, X, out[0]):
+        return None
     return out[0], out[1:].transpose(1, 2, 0)
+
+
+@np.errstate(all="ignore")
+def _agrees(kernel: Any, X: Array, K: Array) -> bool:
+    """Whether one entry is right. What a profile does only to arrays may change between calls."""
+    statistic = SUMS[kernel.statistic].term(X[:1], X[-1:]).sum(axis=1)
+    return math.isclose(Scope(X).twin(kernel).profile(statistic)[0], K[0, -1], abs_tol=1e-300)
 
 
 class Tape:

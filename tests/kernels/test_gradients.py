@@ -172,3 +172,12 @@ def test_a_profile_that_looks_at_types_is_not_trusted_by_chance():
     kernel = own(lambda d, scale, power: np.exp(-d / (scale if np.isscalar(scale) else 1)))
     for kernel.scale in 1.0, 2.0:
         assert_allclose(kernel(X, eval_gradient=True)[0], np.exp(-SQUARED / kernel.scale))
+
+
+def test_what_a_profile_does_only_to_arrays_is_never_stale():
+    def profile(d, scale, power):
+        return np.exp(-d / scale) * (gain if isinstance(d, np.ndarray) else 1)
+
+    kernel = own(profile)
+    for gain in 1, 2:
+        assert_allclose(kernel(X, eval_gradient=True)[0], gain * np.exp(-SQUARED / 2))
