@@ -79,7 +79,9 @@ def wrong_labels(model, X):
 
 
 def _product(kernel, A, B, coef):
-    """kernel(A, B) @ coef, a tile at a time."""
+    """kernel(A, B) @ coef, a tile at a time, unless the kernel has a `product` of its own."""
+    if hasattr(kernel, "product"):
+        return kernel.product(A, B, coef)
     if kernel is dot and not sparse.issparse(A):
         return A @ (B.T @ coef)
     tiles = [(B[j : j + TILE], coef[j : j + TILE]) for j in range(0, B.shape[0], TILE)]

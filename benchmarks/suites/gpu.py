@@ -6,7 +6,9 @@ this suite, so they are shown only on that card and with the real data.
 """
 
 import importlib
+from typing import NamedTuple
 
+import numpy as np
 from sklearn.datasets import make_classification
 
 from benchmarks.data import WORKLOADS
@@ -14,6 +16,7 @@ from benchmarks.measure import Contest
 from benchmarks.results import OURS
 from skkernel import DualSVC
 
+STRIP = 512  # rows that are checked at a time
 YARDSTICK = "ThunderSVM, recorded"
 # gen-N-D-F has N thousand generated rows of D columns, with the share F of its labels redrawn.
 RECORDED = {
@@ -38,6 +41,22 @@ def card():
         return None
 
 
+class Gaussian(NamedTuple):
+    """The naive formula in float64 and plain CuPy, for the host is slow on a million rows."""
+
+    gamma: float
+
+    def product(self, A, B, coef):
+        cupy = importlib.import_module("cupy")
+        A, B, coef = (cupy.asarray(each) for each in (A, B, coef))
+        strips, norms = [], (B * B).sum(axis=1)
+        for first in range(0, len(A), STRIP):
+            rows = A[first : first + STRIP]
+            distances = (rows * rows).sum(axis=1)[:, None] + norms - (2 * rows) @ B.T
+            strips.append(cupy.asnumpy(cupy.exp(-self.gamma * distances) @ coef))
+        return np.vstack(strips)
+
+
 def _load(name, source):
     if name in WORKLOADS:
         return *WORKLOADS[name].load(source)[:2], WORKLOADS[name].params
@@ -53,7 +72,8 @@ def fit(name, source):
         return
     X, y, params = _load(name, source)
     contest = Contest(name, {OURS: DualSVC(device="cuda", **params)}, X, y)
-    row = contest.fit_row(f"Fit on {gpu}", n_SV=len(contest.models[OURS].support_))
+    kernel, n_SV = Gaussian(params["gamma"]), len(contest.models[OURS].support_)
+    row = contest.fit_row(f"Fit on {gpu}", kernel=kernel, n_SV=n_SV)
     if "H100" in gpu and not source.cap and (source.folder or name not in WORKLOADS):
         row.seconds[YARDSTICK], row.target = RECORDED[name], "gpu"
     yield row
