@@ -52,6 +52,8 @@ TARGETS = {
     "values": Target("`decision_function` and regression, against the best float64 peer", 2, 1.1),
     "row": Target("`predict` on one row, against LIBSVM", worst=1),
     "gradient": Target("kernel gradients, against scikit-learn's `RBF`", worst=1),
+    "cores": Target("fit on all cores, against oneDAL in float32", 4, 1),
+    "cores predict": Target("batch `predict` on all cores, against oneDAL in float32", worst=1),
     "gpu": Target("fit on an H100, against ThunderSVM", 3, 1),
 }
 FITS = "dense", "medium", "others", "small", "tiny"

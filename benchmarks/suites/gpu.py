@@ -49,10 +49,10 @@ class Gaussian(NamedTuple):
     def product(self, A, B, coef):
         cupy = importlib.import_module("cupy")
         A, B, coef = (cupy.asarray(each) for each in (A, B, coef))
-        strips, norms = [], (B * B).sum(axis=1)
+        strips, norms = [], cupy.sum(B * B, axis=1)
         for first in range(0, len(A), STRIP):
             rows = A[first : first + STRIP]
-            distances = (rows * rows).sum(axis=1)[:, None] + norms - (2 * rows) @ B.T
+            distances = cupy.sum(rows * rows, axis=1)[:, None] + norms - (2 * rows) @ B.T
             strips.append(cupy.asnumpy(cupy.exp(-self.gamma * distances) @ coef))
         return np.vstack(strips)
 

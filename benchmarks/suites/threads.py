@@ -4,15 +4,15 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 from joblib import cpu_count
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 import skkernel
 from benchmarks import check
 from benchmarks.data import GROUPS, WORKLOADS
-from benchmarks.measure import Contest, processes, race
-from benchmarks.results import LONG_FIT, OURS, SERIAL
+from benchmarks.measure import ONEDAL32, Contest, contenders, processes, race
+from benchmarks.results import LONG_FIT, OURS, SERIAL, Row
 from benchmarks.serial import serial_share
 from benchmarks.suites.search import SEARCHES
 
@@ -26,7 +26,7 @@ def thread_counts(cores):
 
 def more_threads(name, source):
     workload = WORKLOADS[name]
-    X, y, *_ = workload.load(source)
+    X, y, X_test, _ = workload.load(source)
     model = getattr(skkernel, f"Dual{workload.machine}")(**workload.params)
     contests = {}
     for count in thread_counts(cpu_count()):
@@ -37,13 +37,17 @@ def more_threads(name, source):
     facts = {SERIAL: 100 * serial_share(partial(model.fit, X, y))}
     target = "threads" if seconds[1] > LONG_FIT else None
     yield contests[2].fit_row("Fit on two threads", target, **facts)
-    if (most := max(contests)) > 2:
-        row = contests[most].fit_row("Seconds to fit, and the speed-up over one thread")
-        row.seconds, row.facts = {}, {"1 thread": seconds[1]}
+    if (cores := max(contests)) > 2:
+        facts = {"1 thread": seconds[1]}
         for count in list(seconds)[1:]:
-            speed_up = seconds[1] / seconds[count]
-            row.facts[f"{count} threads"] = f"{seconds[count]:.3g} ({speed_up:.1f}×)"
-        yield row
+            facts[f"{count} threads"] = f"{seconds[count]:.3g} ({seconds[1] / seconds[count]:.1f}×)"
+        yield Row("Seconds to fit, and the speed-up over one thread", name, facts=facts)
+        peer = contenders(workload.machine, **workload.params)[ONEDAL32]
+        contest = Contest(name, {OURS: model, ONEDAL32: peer}, X, y)
+        yield contest.fit_row(f"Fit on {cores} cores", "cores")
+        # Regression is in float64, so a peer in float32 does another job.
+        target = "cores predict" if is_classifier(model) else None
+        yield contest.method_row(f"Batch predict on {cores} cores", "predict", X_test, target)
 
 
 def _fit(model, X, y):

@@ -29,7 +29,9 @@ class Operand(NDArrayOperatorsMixin):
             if function is np.where:
                 return self.apply(function, *arguments)
             if function is np.clip:
-                return np.minimum(np.maximum(arguments[0], arguments[1]), arguments[2])
+                x, low, high = arguments
+                x = x if low is None else np.maximum(x, low)
+                return x if high is None else np.minimum(x, high)
         return NotImplemented
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:

@@ -52,6 +52,7 @@ FUSED = {
     "cauchy": lambda d, s: 1 / (1 + d / s**2),
     "powers": lambda d, s: (1 + d) ** -1.5 + (s + d) ** 0.3 + d**0 + s**-d,
     "logarithms": lambda d, s: np.log(s + d) - np.log1p(d) + np.square(np.tanh(d / s)),
+    "one bound": lambda d, s: np.clip(1 - d / s, 0, None) + np.clip(d, None, s),
     "pieces": lambda d, s: np.where(d < s, np.maximum(0, 1 - d / s), np.clip(abs(d - 5), 1, 2)),
     "in place": in_place,
     "type of the scale": lambda d, s: np.exp(-d / s) if np.isscalar(s) else d,
