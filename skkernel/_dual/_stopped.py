@@ -12,6 +12,7 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual._certificate import certify
 from skkernel._dual._machines import Dual, Machine, as_point
+from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram
 
@@ -21,8 +22,8 @@ EXTREMES = 16
 BLOCK = 512
 
 
-def certify_extended(dual: Dual, beta: Array, products: Array) -> Machine:
-    """For a β that is feasible with 0 on the other rows. The offsets are the best for all rows."""
+def certify_padded(dual: Dual, beta: Array, products: Array) -> Machine:
+    """For a β that is feasible when padded with zeros. The offset is the best for all rows."""
     problem = dual.problem
     beta, neg_gradient = as_point(problem, beta, products)
     if any(problem.totals):  # under a nu, each row's two variables grow alike to make up the sums
@@ -35,7 +36,7 @@ def certify_extended(dual: Dual, beta: Array, products: Array) -> Machine:
     return dual.decode(certify(problem, beta, neg_gradient, offsets=offsets))
 
 
-def certify_scaled(dual: Dual, beta: Array, products: Array, offsets: Array) -> Solution:
+def certify_short(dual: Dual, beta: Array, products: Array, offsets: Array) -> Solution:
     """For a nu-classifier or the one-class machine, where p = 0 and the sums of β fall short.
 
     The primal point is the best multiple of w and the offsets. The dual point has its weight on
@@ -58,8 +59,9 @@ def certify_scaled(dual: Dual, beta: Array, products: Array, offsets: Array) -> 
 
 
 def _steepest(problem: Problem, neg_gradient: Array) -> tuple[Array, Array]:
-    """The feasible β that lies farthest along the negative gradient, and the offsets that part its
-    variables on the upper bound from those on the lower. They are the offsets with the least gap.
+    """The feasible β that maximises βᵀ(negative gradient), and the offsets with the least gap.
+
+    That β fills the variables in the order of their gradients. The offset is where it stops.
     """
     vertex, offsets = problem.lower.copy(), np.empty(len(problem.totals))
     for g, total in enumerate(problem.totals):
@@ -83,17 +85,19 @@ def _norm_bound(gram: Gram, beta: Array, size: int) -> float:
 
 
 def _refine(gram: Gram, problem: Problem, beta: Array, neg_gradient: Array) -> None:
-    """Recompute in float64 the worst violators' gradients. If rounding is not small beside the
-    violation, recompute all that may violate.
+    """Recompute in float64 the gradients of the worst violators. Unless the gap is far wider than
+    rounding could make it, do so for all that may violate.
     """
-    error, doubtful = gram.single().rounding * gram.sizes[1] * math.sqrt(beta @ beta), []
+    point = Point.of(problem, beta, neg_gradient)
+    found = point.violations()
+    error = gram.single().rounding * gram.sizes[1] * math.sqrt(beta @ beta)
+    noise = error * float(np.linalg.norm(problem.upper - problem.lower))  # errors have either sign
+    wide, doubtful = noise < point.sums(np.array(found.offsets), problem.p)[0] / 100, []
     for g in range(len(problem.totals)):
         movable = np.array([beta < problem.upper, beta > problem.lower]) & (problem.group == g)
-        pulls = np.where(movable, [neg_gradient, -neg_gradient], -np.inf)
-        violation = pulls.max(axis=1).sum()
-        for pull in pulls:
-            near = (pull > pull.max() - max(violation, 0) - 8 * error).nonzero()[0]
-            if error < 1e-3 * violation and len(near) > EXTREMES:
+        for pull in np.where(movable, [neg_gradient, -neg_gradient], -np.inf):
+            near = (pull > pull.max() - max(found.largest, 0) - 8 * error).nonzero()[0]
+            if wide and len(near) > EXTREMES:
                 near = near[np.argpartition(pull[near], -EXTREMES)[-EXTREMES:]]
             doubtful.append(near)
     rows = np.unique(np.concatenate(doubtful))

@@ -39,8 +39,8 @@ HARD_SHARE = 0.01
 PATIENCE = 15
 # The share of max_time for the rounds, if the folds for probabilities have to follow them.
 ROUNDS_SHARE = 0.5
-# The share of the time left for a round's machines. Their products with each kernel have to follow.
-SOLVE_SHARE = 0.6
+# The share of that for the first round's machines. Their products with each kernel have to follow.
+SOLVE_SHARE = 0.85
 
 
 class IndefiniteError(Exception):
@@ -111,12 +111,15 @@ class Learner:
         """
         tol, settings = self.settings.tol, _share_of_time(self.settings, SOLVE_SHARE)
         machines, checkpoint = self._solve_in_time(weights, settings, guess, self.resumed)
+        start = time.time()
         first = best = current = last = self._round(weights, machines)
+        # A later round's certificate and its products each take about as long as these products.
+        deadline = self.settings.deadline - 2 * (time.time() - start)
         if (machines.out_of_time & (machines.shortfalls > 1)).any():
             return first, 1, checkpoint
         hessian, damping, idle, rounds = None, DAMPING, 0, 1
         while best.shortfall(tol) > 1 and rounds < self.max_rounds and idle < PATIENCE:
-            settings = _share_of_time(self.settings, SOLVE_SHARE)
+            settings = replace(self.settings, deadline=deadline)
             if best is first and self.resumed and self.resumed.size == len(self.parts[0]):
                 settings.deadline = math.inf  # or short fits would repeat this round for ever
             if settings.expired:

@@ -25,7 +25,7 @@ from skkernel._model._solving import Machines
 from skkernel._runtime._progress import Report
 from skkernel._runtime._threads import Workers
 from skkernel._svm._arguments import KernelArguments, arguments
-from skkernel._svm._base import DualClassifier, Earlier, last_checkpoint
+from skkernel._svm._base import DualClassifier, Earlier, last_checkpoint, problem_key
 from skkernel._svm._estimators import soft_margin
 from skkernel._svm._fitting import Training
 from skkernel.kernels import WeightedSum
@@ -177,11 +177,10 @@ class MultipleKernelSVC(DualClassifier):
         else:
             settings = training.settings
             grams = held_if_small(grams_of(stack, training.data, workers), settings.memory)
-        key, resumed, hard = None, None, math.isinf(self.C)
-        if self.max_time:
-            key, resumed = last_checkpoint(earlier, training, grams, formulation, self.p, stack)
+        key = problem_key(training, grams, formulation, self.p, stack) if self.max_time else ""
+        resumed, hard = last_checkpoint(earlier, key, guess), math.isinf(self.C)
         weights: Any = earlier.get("weights_")
-        if not resumed:
+        if not resumed:  # a checkpoint's Kβ needs the very same weights
             weights = first_weights(len(grams), self.p, weights, hard)
         learner = Learner(
             grams, self.p, problems, formulation, settings, self.max_rounds, hard, resumed
@@ -199,8 +198,7 @@ class MultipleKernelSVC(DualClassifier):
         if stack is None:
             kernel.weights = best.weights.tolist()
         self.weights_, self.mkl_gap_, self.n_rounds_ = best.weights, float(best.gap), rounds
-        if best.machines.out_of_time.any():
-            self._checkpoint_ = key, *checkpoint
+        self._keep_checkpoint(best.machines, key, checkpoint)
         return best.machines
 
     def _check_convergence(self, machines: Machines) -> None:

@@ -7,7 +7,6 @@ solution on a random sample is a good one, so there is always such a model to fa
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,12 +19,12 @@ from skkernel._model._solving import Machines, succeeded
 from skkernel._model._subsamples import Checkpoint, Subsamples
 from skkernel._runtime._progress import Report, silent
 
-# The rows that a fit first adds to its sample, and the range of their growth. A longer step is
-# harder to foresee.
-FIRST, LEAST_GROWTH, GROWTH = 300, 1.2, 4
+FIRST = 300  # the rows that a fit first adds to its sample
+# The range of a step's `Stage.growth`. A longer step is harder to foresee.
+LEAST_GROWTH, GROWTH = 1.2, 4
 # A solve that was cut short replaces the one before if its relative gap is under this.
 USABLE_GAP = 0.2
-# The share of the time by which a solve may run late, or the fit end early.
+# The share of the time that is too little for another step. A solve of all rows may add it.
 GRACE = 0.1
 # Seconds that a first, cold solve may take, compiling included. Without it there is no model.
 LEAST_TIME = 1
@@ -41,11 +40,11 @@ class Stage:
     machines: Machines
     seconds: float
     check: float
-    """The seconds that their certificate on all samples would take."""
+    """The seconds that their certificate would take to bring Kβ up to date."""
     changed: float
     """The share of the support vectors that differ from the checkpoint's. Only those cost time."""
 
-    def growth(self, size: Any) -> Any:
+    def growth(self, size: int) -> float:
         """How many times as many support vectors will have changed, on a sample of this size."""
         return 1 + (size / self.size - 1) / self.changed
 
@@ -65,18 +64,18 @@ def solve_in_time(
     """
     samples, n = Subsamples(gram, problems, formulation, resumed), len(gram)
     grace, guess = GRACE * (settings.deadline - time.time()), resumed.beta if resumed else guess
-    size = min(n, resumed.size + FIRST if resumed else max(FIRST, samples.size_for(guess)))
+    size = min(n, resumed.size + FIRST if resumed else max(FIRST, samples.first_size(guess)))
     check = 0.0 if guess is None else samples.pass_time(guess)
     finish = PASSES * check if resumed else 0.0  # on all rows, a solver takes no Kβ on trust
     best: Stage | None = None
     while size:
-        start, end = time.time(), settings.deadline + grace
+        start, end = time.time(), settings.deadline + (grace if size == n else -samples.overhead)
         if best:
             end -= best.check * best.growth(size)
         elif resumed:  # unfinished folds would be lost, but a solve of all rows can go on later
             end = max(end, start + finish) if size == n and problems.folds is None else math.inf
         else:
-            end = max(end, start + LEAST_TIME) if guess is None else end - check
+            end = max(end, start + LEAST_TIME + samples.overhead) if guess is None else end - check
         own = replace(settings, deadline=end)
         result = samples.solve(size, own, guess, report)
         failed = isinstance(result, Exception)
@@ -94,8 +93,8 @@ def solve_in_time(
         check = samples.pass_time(change := guess - samples.known.beta)
         changed = min(1, (np.count_nonzero(change) + 1) / (np.count_nonzero(guess) + 1))
         stage = Stage(size, machines, max(seconds, (PASSES - 1) * check * size / n), check, changed)
-        left = settings.deadline - time.time()
-        size, best = _next_size(stage, best, n, left, grace, finish), stage
+        left = settings.deadline - samples.overhead - time.time()
+        size, best = _next_size(stage, best, n, left, grace, finish - samples.overhead), stage
     assert best
     machines, products = samples.certified(best.machines, settings)
     return machines, Checkpoint(best.size, samples.dual_beta(machines), products)
@@ -116,11 +115,9 @@ def _next_size(
     sizes = last.size * (1 + (growth - 1) * last.changed)
     solving = last.seconds * growth * (sizes / last.size) ** (power - 1)
     checking = np.append(last.check * growth[:-1], finish)
-    most = growth[solving + checking <= seconds].max(initial=1)
-    if most < (least := min(LEAST_GROWTH, growth[-1])):
-        # The last solve may have been slow for compiling. With time to spare, try all the same.
-        if seconds - max(np.interp(least, growth, checking), last.check) < grace:
-            return 0
-        most = least
+    # The last solve may have been slow for compiling. With time to spare, try a short step anyway.
+    short = (growth <= LEAST_GROWTH) & (np.maximum(checking, last.check) + grace <= seconds)
+    most = growth[(solving + checking <= seconds) | short].max(initial=1)
     step = most if most <= GROWTH else min(GROWTH, most / (GROWTH - 1))
-    return min(n, math.ceil(np.interp(step, growth, sizes)))
+    size = min(n, math.ceil(np.interp(step, growth, sizes)))
+    return size if size == n or size > last.size + min(FIRST, last.size / 10) else 0

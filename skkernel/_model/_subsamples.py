@@ -12,14 +12,18 @@ from skkernel._data import Array
 from skkernel._dual import Settings
 from skkernel._dual._batch import FOLD_TOL, Subproblems
 from skkernel._dual._machines import Machine, c_svc, nu_svc, one_class
-from skkernel._dual._stopped import BLOCK, certify_extended, certify_scaled
+from skkernel._dual._stopped import BLOCK, certify_padded, certify_short
 from skkernel._gram import Gram
 from skkernel._model._solving import Machines, PathSolver, solve_machines
-from skkernel._runtime._costs import CALL
+from skkernel._runtime._costs import CALL, SMO_STEP
 from skkernel._runtime._progress import Report, silent
 
+PER_CLASS = 8  # the rows of each class in the least sample, on average
 # More machines than this are certified by the compiled batch, which is quicker but keeps no Kβ.
 MANY = 100
+# Besides Kβ, a certificate takes about these seconds for each variable, and in Python for each
+# machine. The last is the same as a cost.
+PER_VARIABLE, PER_MACHINE, MACHINE_COST = 8e-8, 1e-3, 400 * CALL
 
 
 class Checkpoint(NamedTuple):
@@ -38,22 +42,30 @@ class Subsamples:
     ) -> None:
         self.gram, self.problems, self.formulation = gram, problems, formulation
         self.rank, zeros = _ranks(problems), np.zeros(len(problems.y))
-        known = resumed and resumed.products is not None
-        self.known: Any = resumed if known else Checkpoint(0, zeros, zeros)
-        self.scaled = formulation.func in (nu_svc, one_class)
+        has_products = resumed and resumed.products is not None
+        self.known: Any = resumed if has_products else Checkpoint(0, zeros, zeros)
+        # Whether a sample's β adds up to too little to be feasible for all rows.
+        self.short = formulation.func in (nu_svc, one_class)
         self.batched = formulation.func is c_svc and len(problems) > MANY
+        self.overhead = PER_VARIABLE * len(zeros) + PER_MACHINE * len(problems) * (not self.batched)
 
-    def size_for(self, guess: Array | None) -> int:
+    def first_size(self, guess: Array | None) -> int:
+        """All rows, if there are many machines that take less time to solve than to certify."""
+        cost = self.problems.entries_read().mean() * (self.gram.cost + SMO_STEP)
+        whole = self.short and len(self.problems) > MANY and cost < MACHINE_COST
+        return len(self.gram) if whole else self._size_for(guess)
+
+    def _size_for(self, guess: Array | None) -> int:
         """Enough rows for every class, and for all support vectors of the guess."""
         used = () if guess is None else self.rank[self.problems.samples[guess != 0]]
-        return int(max(2 * (self.rank == 0).sum(), np.max(used, initial=0) + 1))
+        return int(max(PER_CLASS * (self.rank == 0).sum(), np.max(used, initial=0) + 1))
 
     def solve(
         self, size: int, settings: Settings, guess: Any, report: Report
     ) -> Machines | Exception:
         """The machines of the first `size` rows. β and held-out values are over all variables."""
         gram, problems, path = self.gram, self.problems, [self.formulation]
-        if self.formulation.func is one_class and size > 2 * self.size_for(guess):
+        if self.formulation.func is one_class and size > 2 * self._size_for(guess):
             guess = None  # its own guess is better than that of a much smaller sample
         if size == len(gram):
             return solve_machines(gram, problems, path, settings, guess, report)[0]
@@ -73,8 +85,10 @@ class Subsamples:
 
         rough = replace(settings, tol=max(settings.tol, FOLD_TOL), skip_certificate=True)
         start = None if guess is None else guess[inside]
-        known, gram = self.known.size and guess is not None, gram.subset(rows)
-        products = self._products(guess, inside)[inside] if known else None
+        products = None
+        if self.known.size and guess is not None:
+            products = self._products(guess, inside)[inside]
+        gram = gram.subset(rows)
         (result,) = solve_machines(gram, part, path, rough, start, tick, products=products)
         if isinstance(result, Exception):
             return result
@@ -107,7 +121,7 @@ class Subsamples:
         return products
 
     def pass_time(self, beta: Array) -> float:
-        """The seconds for a certificate of β, from the time that a small part of Kβ takes."""
+        """The seconds that Kβ takes on all rows, from the time that it takes on a few."""
         if not len(support := beta.nonzero()[0]):
             return 0.0
         gram, counts = self.gram.single(), np.diff(support.searchsorted(self.problems.starts))
@@ -118,10 +132,8 @@ class Subsamples:
         for _ in range(3):  # the first may compile, and any may be held up
             gram.dot(columns, np.ones(len(columns)), rows)
             marks.append(time.time())
-        if self.scaled:  # the blocks of the dual point
+        if self.short:  # the blocks of the dual point
             entries += np.minimum(counts / 2, BLOCK) @ self.problems.sizes
-        if not self.batched:  # each certificate's Python code
-            entries += len(counts) * 100 * CALL / gram.cost
         return np.diff(marks).min() * entries / (len(rows) * len(columns))
 
     def certified(self, machines: Machines, settings: Settings) -> tuple[Machines, Array | None]:
@@ -142,7 +154,7 @@ class Subsamples:
         whole = solver.machines(0, range(len(problems)))
         whole.held_out, whole.iterations = machines.held_out, machines.iterations
         whole.solvers, whole.out_of_time[:] = machines.solvers, True
-        if self.scaled or self.problems.folds is not None:  # its sums or folds are the sample's
+        if self.short or self.problems.folds is not None:  # its sums or folds are the sample's
             whole.shortfalls[:] = np.inf
         return whole, products if left.all() else None
 
@@ -152,11 +164,11 @@ class Subsamples:
         gram = self.gram if len(problems) == 1 else self.gram.subset(samples)
         factor = problems.factor[samples]
         dual = self.formulation(gram, problems.y[span], problems.weight[samples], factor)
-        if not self.scaled:
-            return certify_extended(dual, beta[span], products[span])
+        if not self.short:
+            return certify_padded(dual, beta[span], products[span])
         margins = np.array([1, -1] if self.formulation.func is nu_svc else [0])
         offsets = (offset + margins) / (bound * factor.min())
-        solution = certify_scaled(dual, beta[span], products[span], offsets)
+        solution = certify_short(dual, beta[span], products[span], offsets)
         return Machine(machines.beta[span], offset, bound, solution)
 
 

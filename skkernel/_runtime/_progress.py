@@ -21,15 +21,15 @@ def silent(*arguments: object, **options: object) -> None:
 def _share_done(first: float, violation: float, tol: float, gap: float | None) -> float:
     """How much of a solve's time has passed, since it began at the violation `first`.
 
-    A third goes to finding the support vectors, which closes most of the gap but leaves the
+    A quarter goes to finding the support vectors, which closes most of the gap but leaves the
     violation as it was. Then both fall geometrically. The rest is for the check in float64.
     """
     refined = max(0.0, math.log(first / violation)) / math.log(first / tol)
     if gap is None:
-        return 0.85 * refined
+        return 0.8 * refined
     least = min(tol, 1) / 10
     gap = min(max(gap, least), 1)
-    return 0.3 * (1 - gap) ** 0.4 + 0.55 * max(refined, math.log(gap) / math.log(least))
+    return 0.27 * (1 - gap) ** 0.4 + 0.53 * max(refined, math.log(gap) / math.log(least))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What the searches share: `fit`, the choice of the best candidate, and the way to its model."""
 
-import copy
 import math
 import time
 from numbers import Real
@@ -24,7 +23,7 @@ from skkernel._model._saving import Estimator, refitting
 from skkernel._model._training import TrainingSet, as_targets, as_weights
 from skkernel._search import _grid, _scoring
 from skkernel._search._adaptive import search_adaptively
-from skkernel._search._folds import VARIABLE_COPIES, Search, Split
+from skkernel._search._folds import VARIABLE_COPIES, Search, Split, twin
 from skkernel._search._gradient import search_by_gradient
 from skkernel._search._grid import Grid
 from skkernel._search._journal import Journal
@@ -153,9 +152,9 @@ class DualSearch(SearchArguments, KernelArguments, SolverArguments, Estimator):
 
     def _refit(self, X: Any, session: Session, seconds: float | None, earlier: Earlier) -> None:
         start, best, search = time.perf_counter(), clone(self._template()), session.search
-        resumes = session.journal and session.journal.resumes and "best_estimator_" in earlier
-        if resumes and fingerprint(earlier["best_params_"]) == fingerprint(self.best_params_):
-            best = copy.copy(earlier["best_estimator_"]).set_params(**best.get_params(deep=False))
+        same_data = session.journal and session.journal.resumes and "best_estimator_" in earlier
+        if same_data and fingerprint(earlier["best_params_"]) == fingerprint(self.best_params_):
+            best = twin(earlier["best_estimator_"]).set_params(**best.get_params(deep=False))
         best.set_params(max_time=seconds, **clone(self.best_params_, safe=False))
         if hasattr(best, "n_jobs"):
             best.n_jobs = self.n_jobs

@@ -87,7 +87,7 @@ class Fold:
         self.train, self.test = split.train.astype(np.intp), split.test.astype(np.intp)
         self.rows = {"test": self.test} | ({"train": self.train} if split.scores_train else {})
         self.X = search.samples(self.train, self.train)
-        model, y = _twin(search.template), search.y[self.train]
+        model, y = twin(search.template), search.y[self.train]
         weight = None if search.weight is None else search.weight[self.train]
         self.data, self.classes = _fitting.read_training_set(model, model.kernel, self.X, y, weight)
 
@@ -178,7 +178,7 @@ class Path:
         self.kernel: Any = None
         self.whole: View | None = None
         with self.step():
-            self.fold, self.model = runner.fold(task.split), _twin(self.search.template)
+            self.fold, self.model = runner.fold(task.split), twin(self.search.template)
             self.model.kernel = clone(self.model.kernel, safe=False)
             _fitting.check_arguments(self.model.set_params(**clone(task.params, safe=False)))
             self.training = _fitting.plan(self.model, self.fold.data, self.fold.classes)
@@ -279,7 +279,7 @@ class Path:
         )
 
     def _model(self, c: int, machines: Machines) -> Any:
-        model = _twin(self.model)
+        model = twin(self.model)
         model.C = self.task.Cs[c]
         with refitting(model):
             training_input(model, model.kernel, self.fold.X)
@@ -287,8 +287,8 @@ class Path:
         return model
 
 
-def _twin(model: Any) -> Any:
+def twin(model: Any) -> Any:
     """A shallow copy. `copy.copy` would go through the saved state, and take as long as a fit."""
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model))
-    return twin
+    copy = object.__new__(type(model))
+    vars(copy).update(vars(model))
+    return copy

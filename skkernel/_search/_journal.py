@@ -3,21 +3,19 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import astuple
-from itertools import chain
+from dataclasses import asdict
 from typing import Any
 
 from skkernel._model._fingerprint import fingerprint
 from skkernel._search._folds import Search, Split, Task
 from skkernel._search._results import Outcome
 
-# The machine's arguments that change no score.
+# The machine's arguments that change no score by more than tol allows.
 NEUTRAL = "max_time", "warm_start", "cache_size", "device"
 
-Key = tuple[str, str, float]
-"""The fingerprints of a candidate's other parameters and of a split, and its C."""
 Paths = list[list[Outcome | None]]
 """The outcome of each task's values of C; None where the time ran out."""
+Score = Callable[[list[Task]], Paths]
 
 
 class Journal:
@@ -29,39 +27,49 @@ class Journal:
         data = search.X, search.y, search.weight, search.scoring.metadata
         self.search, self.split_key = search, functools.cache(fingerprint)
         self.key = fingerprint(sorted(arguments.items()), scoring, data, splits)
-        self.resumes = bool(saved) and saved[0] == self.key
-        entries, self.stalled = (saved[1], bool(saved[2])) if self.resumes else ({}, False)
-        self.entries = {key: Outcome(*fields) for key, fields in entries.items()}
+        self.resumes = bool(saved) and saved["key"] == self.key
+        kept = saved["outcomes"] if self.resumes else {}
+        self.outcomes = {key: Outcome(**fields) for key, fields in kept.items()}
+        self.stalled = self.resumes and saved["stalled"]  # whether it finished no fit in time
         self.grown = False
 
-    def complete(self, tasks: list[Task], score: Callable[[list[Task]], Paths]) -> Paths:
+    def complete(self, tasks: list[Task], score: Score) -> Paths:
         """The tasks' outcomes, of which `score` finds those that are not known."""
         keys = [self._keys(task) for task in tasks]
-        for task, row in zip(tasks, keys, strict=True):
-            # If the last search scored nothing in time, a single fit may need more than all of it.
-            while self.stalled and (missing := self._missing(row)):
-                deadline, self.search.deadline = self.search.deadline, math.inf
-                self.stalled = not self._add([task], [missing[:1]], score)
-                self.search.deadline = deadline
-        self.grown |= self._add(tasks, list(map(self._missing, keys)), score)
-        return [[self.entries.get(key) for key in row] for row in keys]
-
-    def _keys(self, task: Task) -> list[Key]:
-        params = fingerprint(task.params)
-        return [(params, self.split_key(task.split), C) for C in task.Cs]
-
-    def _missing(self, keys: list[Key]) -> list[Key]:
-        return [key for key in keys if key not in self.entries]
-
-    def _add(self, tasks: list[Task], keys: list[list[Key]], score: Any) -> bool:
-        """Score each task for the values of C in its keys. Returns whether any succeeded."""
+        if self.stalled:
+            self._add_one(tasks, keys, score)
+        self.grown |= self._add(tasks, keys, score)
         both = zip(tasks, keys, strict=True)
-        paths = score([task._replace(Cs=[C for *_, C in row]) for task, row in both if row])
-        found = {key: new for key, new in zip(chain(*keys), chain(*paths), strict=True) if new}
-        self.entries |= found
-        return any(outcome.succeeded for outcome in found.values())
+        return [[self.outcomes.get(key_of[C]) for C in task.Cs] for task, key_of in both]
 
-    def save(self, late: bool) -> tuple[str, dict[Any, Any], bool]:
+    def _keys(self, task: Task) -> dict[float, str]:
+        """The key of the outcome for each C."""
+        shared = fingerprint(task.params, self.split_key(task.split))
+        return {C: f"{shared} {float(C)}" for C in task.Cs}
+
+    def _add(self, tasks: list[Task], keys: list[dict[float, str]], score: Score) -> bool:
+        """Score what the keys name, unless it is known. Returns whether any fit succeeded."""
+        missing, wanted = [], []
+        for task, key_of in zip(tasks, keys, strict=True):
+            if Cs := [C for C, key in key_of.items() if key not in self.outcomes]:
+                missing.append(task._replace(Cs=Cs))
+                wanted += [key_of[C] for C in Cs]
+        found = (outcome for path in score(missing) for outcome in path)
+        new = {key: outcome for key, outcome in zip(wanted, found, strict=True) if outcome}
+        self.outcomes |= new
+        return any(outcome.succeeded for outcome in new.values())
+
+    def _add_one(self, tasks: list[Task], keys: list[dict[float, str]], score: Score) -> None:
+        """Finish one fit, however long it takes, so that short searches too get further."""
+        deadline, self.search.deadline = self.search.deadline, math.inf
+        self.stalled = not any(
+            self._add([task], [{C: key}], score)
+            for task, key_of in zip(tasks, keys, strict=True)
+            for C, key in key_of.items()
+        )
+        self.search.deadline = deadline
+
+    def save(self, late: bool) -> dict[str, Any]:
         """As plain data, without the failures."""
-        entries = {key: astuple(each) for key, each in self.entries.items() if each.succeeded}
-        return self.key, entries, late and not self.grown
+        outcomes = {key: asdict(each) for key, each in self.outcomes.items() if each.succeeded}
+        return {"key": self.key, "outcomes": outcomes, "stalled": late and not self.grown}

@@ -50,7 +50,7 @@ class DualModel(SolverArguments, Estimator):
     _kernel_: _kernel.Saved
     _origin_: Array | None
     _offsets_: Array
-    _checkpoint_: tuple[Any, ...]
+    _stopped_: tuple[str, int]  # the key of the problem, and the size of the last sample
     _implied_C = 1.0  # in a machine without C, sets how accurate kernel values must be
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -95,18 +95,24 @@ class DualModel(SolverArguments, Estimator):
         formulation, C = self._formulation(training), getattr(self, "C", self._implied_C)
         if self.max_time:
             gram, problems = _fitting.training_gram(training, workers, C), training.problems
-            key, resumed = last_checkpoint(earlier, training, [gram], formulation)
+            key = problem_key(training, [gram], formulation)
+            resumed = last_checkpoint(earlier, key, guess)
             machines, checkpoint = solve_in_time(
                 gram, problems, formulation, training.settings, guess, report, resumed
             )
-            if machines.out_of_time.any():
-                self._checkpoint_ = key, *checkpoint
+            self._keep_checkpoint(machines, key, checkpoint)
             return machines
         train = partial(_train, training, formulation, C, guess, self.device)
         count, n_jobs = len(training.problems), getattr(self, "n_jobs", None)
         if n_jobs is None:
             return train(range(count), report, workers)
         return Machines.join(distribute(train, count, n_jobs, report))
+
+    def _keep_checkpoint(self, machines: Machines, key: str, checkpoint: Checkpoint) -> None:
+        """Kβ tells of every training row, so it is never saved."""
+        if machines.out_of_time.any():
+            self._stopped_ = key, checkpoint.size
+            self._derived_["checkpoint"] = checkpoint
 
     def _check_convergence(self, machines: Machines) -> None:
         _fitting.warn_unless_converged(self, machines)
@@ -200,16 +206,20 @@ def _train(
         return succeeded(*solve_machines(gram, problems, path, settings, guess, report, numbers))
 
 
-def last_checkpoint(
-    earlier: Earlier, training: Training, grams: list[Gram], *arguments: Any
-) -> tuple[str, Checkpoint | None]:
-    """The fingerprint of a fit's problem, and where the last fit stopped if it had the same."""
-    # A row of K shows a change in what a kernel function reads besides its arguments.
+def problem_key(training: Training, grams: list[Gram], *arguments: Any) -> str:
+    """The fingerprint of all that a checkpoint depends on."""
+    # A row of K also shows a change of the origin, or of state inside an installed package.
     kernel = training.kernel, [gram.dot(np.arange(1), np.ones(1)) for gram in grams]
     problems, solver = replace(training.problems, folds=None), training.settings.solver
-    key = fingerprint(training.data.distinct, kernel, problems, solver, arguments)
-    last_key, *checkpoint = earlier.get("_checkpoint_", [None])
-    return key, Checkpoint(*checkpoint) if key == last_key else None
+    return fingerprint(training.data.distinct, kernel, problems, solver, arguments)
+
+
+def last_checkpoint(earlier: Earlier, key: str, guess: Array | None) -> Checkpoint | None:
+    """Where the last fit stopped, if it had the same problem."""
+    last_key, size = earlier.get("_stopped_", (None, 0))
+    if key != last_key or guess is None:
+        return None
+    return earlier["_derived_"].get("checkpoint") or Checkpoint(size, guess)
 
 
 def _warm_start(training: Training, earlier: Earlier, coef: Data) -> Array | None:

@@ -2,13 +2,16 @@
 
 import itertools
 import pickle
+import sys
 import threading
 import time
 import warnings
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import make_moons
@@ -35,7 +38,7 @@ def fits(monkeypatch):
         return outcomes
 
     monkeypatch.setattr(Path, "score", counted)
-    monkeypatch.setattr(time, "time", lambda: len(Cs))
+    monkeypatch.setattr(time, "time", lambda: 1e9 + len(Cs))  # skops needs a date
     return Cs
 
 
@@ -75,7 +78,9 @@ def test_warm_searches_fit_each_candidate_once_and_end_as_one_search(kind, how, 
     for _ in range(3):
         with pytest.warns(ConvergenceWarning, match="warm_start=True"):
             search.fit(X, y)
-        search = pickle.loads(pickle.dumps(search)).set_params(warm_start=True)
+        data = skops.io.dumps(pickle.loads(pickle.dumps(search)))
+        search = skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+        search.warm_start = True
     search.set_params(max_time=None).fit(X.copy(), y)
     assert len(fits) == 2 * needed
     assert search.cv_results_["params"] == whole.cv_results_["params"]
@@ -132,3 +137,41 @@ def test_scores_are_not_kept_after_any_change(arguments, data, fits):
     assert len(fits) == 3
     search.set_params(**arguments).fit(**{"X": MOONS[0], "y": MOONS[1]} | data)
     assert len(fits) == 6
+
+
+NOTEBOOK = """
+import numpy as np
+from skkernel.kernels import ProfileKernel
+
+FACTOR = 1
+
+def helper(depth):
+    return helper(depth - 1) if depth else 2
+
+def scorer(model, X, y):
+    return np.mean([FACTOR * helper(1) * model.score(X, y) for _ in range(1)])
+
+class Cauchy(ProfileKernel):
+    statistic, power = "sqeuclidean", 3
+
+    def __init__(self):
+        super().__init__()
+
+    @property
+    def shift(self):
+        return 4
+
+    def profile(self, squared):
+        return (self.shift + squared) ** -self.power
+"""
+
+
+@pytest.mark.parametrize("edit", ["FACTOR = 1", "else 2", '", 3', "return 4", "+ squared"])
+def test_scores_are_kept_until_the_users_code_is_edited(edit, fits, monkeypatch):
+    notebook = ModuleType("notebook")
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+    search = DualSVCCV(Cs=[1], kernel_grid={}, cv=2, warm_start=True)
+    for code, count in (NOTEBOOK, 2), (NOTEBOOK, 2), (NOTEBOOK.replace(edit, f"{edit} * 2"), 4):
+        exec(code, vars(notebook))
+        search.set_params(kernel=notebook.Cauchy(), scoring=notebook.scorer).fit(*MOONS)
+        assert len(fits) == count

@@ -5,20 +5,32 @@ import pickle
 import time
 import warnings
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import skops.io
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import NuSVC, NuSVR, OneClassSVM
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
+from skkernel._gram import Gram
 from skkernel._pairwise._tiles import Tiles
-from tests.common import MACHINES, bell, clouds, coefficients, exact, problem, values
+from skkernel._svm import _fitting
+from skkernel.kernels import Gaussian, Normalized, Spectrum
+from tests.common import MACHINES, bell, clouds, coefficients, exact, problem, values, words
 from tests.truth import pair_certificates, regression_certificate
 
-CLOCK = SimpleNamespace(entries=0)
+
+class Clock(SimpleNamespace):
+    def __reduce__(self):  # or a warm fit would take the kernel that moves it for another one
+        return str, ("clock",)
+
+
+CLOCK, TABLE = Clock(entries=0), {}
 
 
 def counted(A, B):
@@ -36,7 +48,7 @@ def kernel(monkeypatch):
 @pytest.fixture
 def ticking(monkeypatch):
     """A clock that advances by 0.01 seconds at each look."""
-    monkeypatch.setattr(time, "time", itertools.count(step=0.01).__next__)
+    monkeypatch.setattr(time, "time", itertools.count(1e9, 0.01).__next__)  # skops needs a date
 
 
 def noisy(n, classes=2, seed=0):
@@ -214,19 +226,102 @@ def test_warm_fits_pay_only_for_what_they_change(kernel):
     assert converges(model, X, y)
 
 
-@pytest.mark.parametrize("change", ["row", "label", "kernel", "C"])
+def assert_truly_certified(model, K, y, weight=None):
+    truth = pair_certificates(model, K, y, weight)
+    assert_allclose(model.dual_objective_, [each.objective for each in truth], rtol=1e-5)
+    assert_allclose(model.duality_gap_, [each.gap for each in truth], rtol=1e-5)
+
+
+@pytest.mark.parametrize("change", ["row", "label", "weight", "class_weight", "sigma", "C"])
 def test_a_warm_fit_of_another_problem_trusts_nothing(change, ticking):
-    (X, y), model = noisy(1500), DualSVC(gamma=0.25, max_time=0.01, warm_start=True)
-    stopped(model, X, y)
+    (X, y), weight = noisy(1500), np.ones(1500)
+    model = DualSVC(kernel=Gaussian(), max_time=0.01, warm_start=True)
+    stopped(model, X, y, weight)
     row = model.support_[5]
     X[row] += change == "row"
     y[row] ^= change == "label"
-    model.set_params(gamma=1 if change == "kernel" else 0.25, C=0.5 if change == "C" else 1)
+    weight[row] /= 1 + (change == "weight")
+    model.kernel.sigma += change == "sigma"
+    model.C /= 1 + (change == "C")
+    model.class_weight = {0: 0.5} if change == "class_weight" else None
+    stopped(model, X, y, weight)
+    assert_truly_certified(model, model.kernel_(X), y, weight)
+
+
+def looked_up(A, B):
+    return TABLE["K"][np.ix_(A[:, 0].astype(int), B[:, 0].astype(int))]
+
+
+def test_a_warm_fit_notices_a_change_in_a_global_that_the_kernel_reads(ticking, monkeypatch):
+    (X, y), numbers = noisy(1500), np.arange(1500)[:, None]
+    monkeypatch.setitem(TABLE, "K", K := bell(X, X))
+    model = DualSVC(kernel=looked_up, max_time=0.01, warm_start=True)
+    stopped(model, numbers, y)
+    K[1:, 1:] += bell(X[1:, :1], X[1:, :1])  # the first row stays
+    stopped(model, numbers, y)
+    assert_truly_certified(model, K, y)
+
+
+@pytest.mark.parametrize("form", ["sparse", "strings", "precomputed", "copies"])
+def test_warm_fits_go_on_with_any_input_and_across_saving(form, ticking):
+    (X, y), kernel = noisy(1300, 3), Gaussian()
+    if form == "strings":
+        (X, y), kernel = words(1300), Normalized(Spectrum(3))
+    if form == "copies":
+        X, y = np.r_[X, X[:500]], np.r_[y, y[:500]]
+    K = kernel(X)
+    X = {"sparse": sparse.csr_array, "precomputed": kernel}.get(form, lambda X: X)(X)
+    model = DualSVC(kernel=form if form == "precomputed" else kernel, max_time=0.01)
+    objectives = []
+    for saved in (False, True, False):
+        stopped(model.set_params(warm_start=True), X, y)
+        assert_truly_certified(model, K, y)
+        objectives.append(model.dual_objective_.sum())
+        if saved:
+            data = skops.io.dumps(model)
+            model = skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+    assert objectives == sorted(set(objectives))
+
+
+def test_a_saved_model_holds_nothing_of_the_rows_that_are_no_support_vectors(ticking):
+    model = DualSVC(max_time=0.01)
+    stopped(model, *noisy(20_000))
+    assert len(pickle.dumps(model)) < 20_000  # not even a byte for each row
+
+
+def test_an_interrupted_warm_fit_loses_nothing(ticking, monkeypatch):
+    (X, y), model = noisy(1500), DualSVC(gamma=0.25, max_time=0.01, warm_start=True)
     stopped(model, X, y)
-    (truth,) = pair_certificates(model, model.kernel_(X), y)
-    assert_allclose(
-        [*model.dual_objective_, *model.duality_gap_], [truth.objective, truth.gap], 1e-5
-    )
+    before = pickle.dumps(model)
+    with monkeypatch.context() as patch:
+        patch.setattr(_fitting, "fitted_attributes", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, y)
+    assert pickle.dumps(model) == before
+    stopped(model, X, y)
+    assert_truly_certified(model, bell(X, X), y)
+
+
+def test_a_wide_gap_needs_few_rows_in_float64(ticking, monkeypatch):
+    """Even where the bound on float32's error is loose, as it is for rows far from the mean."""
+    X, y = noisy(4000)
+    X[::40] *= 8
+    rows, times = [], Gram.times
+
+    def counted_times(gram, beta, wanted=None):
+        if gram.dtype == np.float64 and len(gram) == 4000 and beta.any():
+            rows.append(4000 if wanted is None else len(wanted))
+        return times(gram, beta, wanted)
+
+    monkeypatch.setattr(Gram, "times", counted_times)
+    model = DualSVC(C=10, gamma=0.25, max_time=0.01)
+    stopped(model, X, y)
+    assert 0 < sum(rows) < 100
+    assert_truly_certified(model, bell(X, X), y)
+
+
+def test_hundreds_of_small_pairs_under_a_nu_are_solved_rather_than_certified(ticking):
+    assert DualNuSVC(nu=0.9, max_time=0.01).fit(*clouds(3000, 15)).fit_status_ == 0
 
 
 @pytest.mark.parametrize("machine", MACHINES)
