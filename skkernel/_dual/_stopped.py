@@ -85,14 +85,11 @@ def _norm_bound(gram: Gram, beta: Array, size: int) -> float:
 
 
 def _refine(gram: Gram, problem: Problem, beta: Array, neg_gradient: Array) -> None:
-    """Recompute in float64 the gradients of the worst violators. Unless the gap is far wider than
-    rounding could make it, do so for all that may violate.
-    """
+    """Recompute in float64 the gradients that may violate; for a wide gap, only the worst ones."""
     point = Point.of(problem, beta, neg_gradient)
-    found = point.violations()
-    error = gram.single().rounding * gram.sizes[1] * math.sqrt(beta @ beta)
-    noise = error * float(np.linalg.norm(problem.upper - problem.lower))  # errors have either sign
-    wide, doubtful = noise < point.sums(np.array(found.offsets), problem.p)[0] / 100, []
+    found, doubtful = point.violations(), []
+    wide = _rounding_of_gap(gram, problem, point) < point.sums(found.offsets, problem.p)[0] / 1000
+    error = gram.single().rounding * gram.sizes[1] * math.sqrt(beta @ beta)  # of a row, at worst
     for g in range(len(problem.totals)):
         movable = np.array([beta < problem.upper, beta > problem.lower]) & (problem.group == g)
         for pull in np.where(movable, [neg_gradient, -neg_gradient], -np.inf):
@@ -102,3 +99,10 @@ def _refine(gram: Gram, problem: Problem, beta: Array, neg_gradient: Array) -> N
             doubtful.append(near)
     rows = np.unique(np.concatenate(doubtful))
     neg_gradient[rows] = -problem.p[rows] - gram.times(beta, rows)
+
+
+def _rounding_of_gap(gram: Gram, problem: Problem, point: Point) -> float:
+    """An estimate from the errors of a few rows. They have either sign, so they add in squares."""
+    rows = np.arange(0, len(gram), len(gram) // EXTREMES + 1)
+    errors = point.neg_gradient[rows] + problem.p[rows] + gram.times(point.beta, rows)
+    return float(abs(errors).max()) * float(np.linalg.norm(problem.upper - problem.lower))

@@ -16,7 +16,7 @@ from skkernel._dual._batch import Subproblems
 from skkernel._dual._machines import Formulation
 from skkernel._gram import Gram
 from skkernel._model._solving import Machines, succeeded
-from skkernel._model._subsamples import Checkpoint, Subsamples
+from skkernel._model._subsamples import PER_MACHINE, Checkpoint, Subsamples
 from skkernel._runtime._progress import Report, silent
 
 FIRST = 300  # the rows that a fit first adds to its sample
@@ -72,10 +72,14 @@ def solve_in_time(
         start, end = time.time(), settings.deadline + (grace if size == n else -samples.overhead)
         if best:
             end -= best.check * best.growth(size)
-        elif resumed:  # unfinished folds would be lost, but a solve of all rows can go on later
-            end = max(end, start + finish) if size == n and problems.folds is None else math.inf
+        elif resumed and size == n and problems.folds is None and settings.solver != "cvxopt":
+            end = max(end, start + finish + PASSES * PER_MACHINE * len(problems))
+        elif resumed:  # a stop would lose this work, and the next fit would repeat it
+            end = math.inf
+        elif guess is None:
+            end = max(end, start + LEAST_TIME + samples.overhead)
         else:
-            end = max(end, start + LEAST_TIME + samples.overhead) if guess is None else end - check
+            end -= check
         own = replace(settings, deadline=end)
         result = samples.solve(size, own, guess, report)
         failed = isinstance(result, Exception)

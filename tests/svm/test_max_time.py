@@ -18,6 +18,7 @@ from sklearn.svm import NuSVC, NuSVR, OneClassSVM
 
 from skkernel import DualNuSVC, DualNuSVR, DualOneClassSVM, DualSVC, DualSVR
 from skkernel._gram import Gram
+from skkernel._model._subsamples import Subsamples
 from skkernel._pairwise._tiles import Tiles
 from skkernel._svm import _fitting
 from skkernel.kernels import Gaussian, Normalized, Spectrum
@@ -212,6 +213,14 @@ def test_warm_fits_reach_the_optimum_however_short_they_are(machine, ticking):
     assert sizes == sorted(set(sizes))
     assert converges(model, X, y)
     assert_allclose(model.dual_objective_, machine(gamma=0.25).fit(X, y).dual_objective_, 1e-2)
+
+
+@pytest.mark.parametrize(("classes", "solver"), [(2, "cvxopt"), (16, "smo")])
+def test_short_warm_fits_do_not_repeat_the_same_work_for_ever(classes, solver, monkeypatch):
+    monkeypatch.setattr(time, "time", itertools.count(step=1e-4).__next__)
+    monkeypatch.setattr(Subsamples, "pass_time", lambda *arguments: 0.0)
+    model = DualSVC(solver=solver, shrinking=False, max_time=1e-4, warm_start=True)
+    assert converges(model, *clouds(500, classes))
 
 
 def test_warm_fits_pay_only_for_what_they_change(kernel):
