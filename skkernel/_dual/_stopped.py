@@ -16,7 +16,7 @@ from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram
 
-# How many of the worst violators, on each side, have their gradients recomputed in float64.
+# How many rows are recomputed in float64: of the worst violators on each side, and as a test.
 EXTREMES = 16
 # The most variables of a block in `_norm_bound`. Larger ones give a closer bound, and take longer.
 BLOCK = 512
@@ -37,7 +37,7 @@ def certify_padded(dual: Dual, beta: Array, products: Array) -> Machine:
 
 
 def certify_short(dual: Dual, beta: Array, products: Array, offsets: Array) -> Solution:
-    """For a nu-classifier or the one-class machine, where p = 0 and the sums of β fall short.
+    """For a nu-classifier or the one-class machine, whose β adds up to too little for all rows.
 
     The primal point is the best multiple of w and the offsets. The dual point has its weight on
     the rows with the least margins.

@@ -84,12 +84,11 @@ class Learner:
     def minimise(
         self, weights: Array, guess: Array | None, report: Callable[[float], None]
     ) -> tuple[Round, int, Checkpoint]:
-        """The best round, with held-out values if there are folds; the number of rounds; and where
-        a warm fit can go on.
-        """
+        """The best round, the number of rounds, and where a warm fit can go on."""
         self._check_semidefinite()
         if self.problems.folds is None:
             return self._rounds(weights, guess, report)
+        # The rounds need no folds. Those are fitted once, for the best weights.
         plain = replace(self.problems, folds=None)
         early = replace(self, problems=plain, settings=_share_of_time(self.settings, ROUNDS_SHARE))
         best, rounds, checkpoint = early._rounds(weights, guess, report)

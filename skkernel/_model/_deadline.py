@@ -28,13 +28,13 @@ USABLE_GAP = 0.2
 GRACE = 0.1
 # Seconds that a first, cold solve may take, compiling included. Without it there is no model.
 LEAST_TIME = 1
-# About how many passes over its samples and support vectors a solve takes, at least.
+# About how many times as long as its Kβ a solve takes, at least.
 PASSES = 4
 
 
 @dataclass
 class Stage:
-    """The machines of the first `size` samples."""
+    """The machines of the first `size` rows."""
 
     size: int
     machines: Machines
@@ -58,7 +58,7 @@ def solve_in_time(
     report: Report = silent,
     resumed: Checkpoint | None = None,
 ) -> tuple[Machines, Checkpoint]:
-    """The best machines that `settings.deadline` allows, with their certificate on all samples.
+    """The best machines that `settings.deadline` allows, with their certificate on all rows.
 
     From the checkpoint of a fit of the same problem, it gets further, however short the time.
     """
@@ -66,11 +66,11 @@ def solve_in_time(
     grace, guess = GRACE * (settings.deadline - time.time()), resumed.beta if resumed else guess
     size = min(n, resumed.size + FIRST if resumed else max(FIRST, samples.first_size(guess)))
     check = 0.0 if guess is None else samples.pass_time(guess)
-    finish = PASSES * check if resumed else 0.0  # on all rows, a solver takes no Kβ on trust
+    finish = PASSES * check if resumed else 0.0  # a solve of all rows cannot use the kept Kβ
     best: Stage | None = None
     while size:
         start, end = time.time(), settings.deadline + (grace if size == n else -samples.overhead)
-        if best:
+        if best:  # leave time for the certificate
             end -= best.check * best.growth(size)
         elif resumed and size == n and problems.folds is None and settings.solver != "cvxopt":
             end = max(end, start + finish + PASSES * PER_MACHINE * len(problems))
@@ -96,7 +96,8 @@ def solve_in_time(
             return machines, Checkpoint(n, guess)
         check = samples.pass_time(change := guess - samples.known.beta)
         changed = min(1, (np.count_nonzero(change) + 1) / (np.count_nonzero(guess) + 1))
-        stage = Stage(size, machines, max(seconds, (PASSES - 1) * check * size / n), check, changed)
+        seconds = max(seconds, (PASSES - 1) * check * size / n)  # a good guess makes it too quick
+        stage = Stage(size, machines, seconds, check, changed)
         left = settings.deadline - samples.overhead - time.time()
         size, best = _next_size(stage, best, n, left, grace, finish - samples.overhead), stage
     assert best
@@ -119,9 +120,11 @@ def _next_size(
     sizes = last.size * (1 + (growth - 1) * last.changed)
     solving = last.seconds * growth * (sizes / last.size) ** (power - 1)
     checking = np.append(last.check * growth[:-1], finish)
+    in_time = solving + checking <= seconds
     # The last solve may have been slow for compiling. With time to spare, try a short step anyway.
-    short = (growth <= LEAST_GROWTH) & (np.maximum(checking, last.check) + grace <= seconds)
-    most = growth[(solving + checking <= seconds) | short].max(initial=1)
+    in_time |= (growth <= LEAST_GROWTH) & (np.maximum(checking, last.check) + grace <= seconds)
+    most = growth[in_time].max(initial=1)
+    # The last step should be a long one, or the one before would take as much time.
     step = most if most <= GROWTH else min(GROWTH, most / (GROWTH - 1))
     size = min(n, math.ceil(np.interp(step, growth, sizes)))
     return size if size == n or size > last.size + min(FIRST, last.size / 10) else 0

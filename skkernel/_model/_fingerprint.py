@@ -1,5 +1,6 @@
 """Telling whether a fit has the data and the arguments of the one before."""
 
+import functools
 import hashlib
 import marshal
 import pickle
@@ -7,6 +8,8 @@ import secrets
 import sys
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
+
+WRAPPERS = staticmethod, classmethod, type(functools.cache(len))
 
 
 def fingerprint(*values: Any) -> str:
@@ -28,10 +31,11 @@ class _Pickler(pickle.Pickler):
         self.seen: list[Any] = []  # a function may refer to itself
 
     def reducer_override(self, obj: Any) -> Any:
+        """The pickle is never loaded, so only the arguments matter, and not what they go to."""
         if isinstance(obj, property):
             return list, (obj.fget,)
-        if isinstance(obj, staticmethod | classmethod):
-            return list, (obj.__func__,)
+        if isinstance(obj, WRAPPERS):
+            return list, (obj.__wrapped__,)
         if not isinstance(obj, FunctionType | type | ModuleType):
             return NotImplemented
         if isinstance(obj, type) and _is_installed(obj.__module__):
@@ -43,6 +47,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _contents(obj: Any) -> tuple[Any, ...]:
+    """A function's code and all that it reads, or the members of a class or a module."""
     if isinstance(obj, FunctionType):
         code, scope = obj.__code__, obj.__globals__
         names = [] if _is_installed(scope["__name__"]) else _names(code)

@@ -21,13 +21,13 @@ from skkernel._runtime._progress import Report, silent
 PER_CLASS = 8  # the rows of each class in the least sample, on average
 # More machines than this are certified by the compiled batch, which is quicker but keeps no Kβ.
 MANY = 100
-# Besides Kβ, a certificate takes about these seconds for each variable, and in Python for each
-# machine. The last is the same as a cost.
-PER_VARIABLE, PER_MACHINE, MACHINE_COST = 8e-8, 1e-3, 400 * CALL
+# The seconds that a certificate takes besides Kβ: for each variable, and each machine in Python.
+PER_VARIABLE, PER_MACHINE = 8e-8, 1e-3
+MACHINE_COST = 400 * CALL  # PER_MACHINE in multiply-adds
 
 
 class Checkpoint(NamedTuple):
-    """Where a stopped fit has come to: β on its first `size` samples, and perhaps Kβ on all."""
+    """Where a stopped fit has come to: β of its sample of `size` rows, and perhaps Kβ."""
 
     size: int
     beta: Array
@@ -45,14 +45,15 @@ class Subsamples:
         has_products = resumed and resumed.products is not None
         self.known: Any = resumed if has_products else Checkpoint(0, zeros, zeros)
         # Whether a sample's β adds up to too little to be feasible for all rows.
-        self.short = formulation.func in (nu_svc, one_class)
+        self.falls_short = formulation.func in (nu_svc, one_class)
         self.batched = formulation.func is c_svc and len(problems) > MANY
+        # The seconds of a certificate that do not depend on the sample.
         self.overhead = PER_VARIABLE * len(zeros) + PER_MACHINE * len(problems) * (not self.batched)
 
     def first_size(self, guess: Array | None) -> int:
-        """All rows, if there are many machines that take less time to solve than to certify."""
+        """The least sample; or all rows, if many machines are quicker to solve than to certify."""
         cost = self.problems.entries_read().mean() * (self.gram.cost + SMO_STEP)
-        whole = self.short and len(self.problems) > MANY and cost < MACHINE_COST
+        whole = self.falls_short and len(self.problems) > MANY and cost < MACHINE_COST
         return len(self.gram) if whole else self._size_for(guess)
 
     def _size_for(self, guess: Array | None) -> int:
@@ -105,12 +106,13 @@ class Subsamples:
         problems = self.problems
         factor, weight = problems.factor[problems.samples], problems.weight[problems.samples]
         lightest = np.minimum.reduceat(factor, problems.starts[:-1]).repeat(problems.sizes)
+        # The share of its box that each variable fills. Rounding must not free a full one.
         filled = machines.beta / (machines.bounds.repeat(problems.sizes) * factor * weight)
         filled = np.where(abs(filled) > 1 - 1e-12, np.sign(filled), filled)
         return filled * (weight * (factor / lightest))
 
     def _products(self, beta: Array, wanted: Array) -> Array:
-        """Kβ in float32, for the variables that are wanted."""
+        """Kβ in float32. Only the variables that are wanted are brought up to date."""
         products, change = self.known.products.copy(), beta - self.known.beta
         gram = self.gram.single()
         for first, end in pairwise(self.problems.starts):
@@ -127,12 +129,13 @@ class Subsamples:
         gram, counts = self.gram.single(), np.diff(support.searchsorted(self.problems.starts))
         entries = counts @ self.problems.sizes
         columns = np.unique(self.problems.samples[support])
+        # About a 200th of the work.
         rows = np.arange(min(len(gram), 32 + entries // (200 * len(columns))))
         marks = [time.time()]
         for _ in range(3):  # the first may compile, and any may be held up
             gram.dot(columns, np.ones(len(columns)), rows)
             marks.append(time.time())
-        if self.short:  # the blocks of the dual point
+        if self.falls_short:  # for the blocks of `_norm_bound`
             entries += np.minimum(counts / 2, BLOCK) @ self.problems.sizes
         return np.diff(marks).min() * entries / (len(rows) * len(columns))
 
@@ -154,7 +157,7 @@ class Subsamples:
         whole = solver.machines(0, range(len(problems)))
         whole.held_out, whole.iterations = machines.held_out, machines.iterations
         whole.solvers, whole.out_of_time[:] = machines.solvers, True
-        if self.short or self.problems.folds is not None:  # its sums or folds are the sample's
+        if self.falls_short or self.problems.folds is not None:  # never converged, even by luck
             whole.shortfalls[:] = np.inf
         return whole, products if left.all() else None
 
@@ -164,7 +167,7 @@ class Subsamples:
         gram = self.gram if len(problems) == 1 else self.gram.subset(samples)
         factor = problems.factor[samples]
         dual = self.formulation(gram, problems.y[span], problems.weight[samples], factor)
-        if not self.short:
+        if not self.falls_short:
             return certify_padded(dual, beta[span], products[span])
         margins = np.array([1, -1] if self.formulation.func is nu_svc else [0])
         offsets = (offset + margins) / (bound * factor.min())

@@ -10,8 +10,8 @@ from skkernel._model._fingerprint import fingerprint
 from skkernel._search._folds import Search, Split, Task
 from skkernel._search._results import Outcome
 
-# The machine's arguments that change no score by more than tol allows.
-NEUTRAL = "max_time", "warm_start", "cache_size", "device"
+# The machine's arguments that no score depends on.
+NEUTRAL = "max_time", "warm_start", "cache_size"
 
 Paths = list[list[Outcome | None]]
 """The outcome of each task's values of C; None where the time ran out."""

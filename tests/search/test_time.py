@@ -121,6 +121,8 @@ def constant_score(value):
         ({}, {"sample_weight": 1 + np.arange(120) % 2}),
         ({"cv": KFold(3, shuffle=True)}, {}),
         ({"kernel": Gaussian(0.5)}, {}),
+        ({"tol": 0.1}, {}),
+        ({"random_state": 1}, {}),
         ({"class_weight": {0: 2}}, {}),
         ({"return_train_score": True}, {}),
         ({"scoring": constant_score(0)}, {}),
@@ -140,11 +142,13 @@ def test_scores_are_not_kept_after_any_change(arguments, data, fits):
 
 
 NOTEBOOK = """
+import functools
 import numpy as np
 from skkernel.kernels import ProfileKernel
 
 FACTOR = 1
 
+@functools.cache
 def helper(depth):
     return helper(depth - 1) if depth else 2
 
