@@ -12,6 +12,7 @@ from skkernel._dual._cholesky import EPSILON
 from skkernel._dual._machines import c_svc, nu_svc
 from skkernel._dual._problem import Settings
 from skkernel._gram import Gram, precision_for
+from skkernel._pairwise._statistics import PANEL
 from skkernel._runtime._costs import CALL, HAND_OFF, MIRROR, SMO_STEP, UNINTERRUPTED
 
 # About how many rows of its Gram matrix a solver reads: all of a small one, part of a large one.
@@ -119,7 +120,6 @@ class Batch:
             return
         exact_launch = self.exact.behind()[0].launch(outputs=1)
         from skkernel._dual._batch_machine import Task, run_c_svc, run_nu_svc
-        from skkernel._pairwise._fused import WIDEST
 
         sizes, solves = problems.sizes[chosen], len(self.bounds)
         budgets = np.minimum((sizes + 400) * (20 * sizes + 2000) * SMO_STEP, UNINTERRUPTED)
@@ -131,7 +131,7 @@ class Batch:
         jobs, _scratch = launch.jobs(threads)
         exact_jobs, _exact_scratch = exact_launch.jobs(threads)
         task = Task(
-            counting=np.arange(sizes[0] + WIDEST),
+            counting=np.arange(sizes[0] + PANEL),
             machines=chosen,
             budgets=budgets,
             max_steps=np.array([min(self.settings.max_iter, 2**62)], np.int64),

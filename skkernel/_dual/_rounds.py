@@ -14,7 +14,8 @@ from skkernel._dual._passes import Variables, Violations, violations
 from skkernel._dual._point import Point
 from skkernel._dual._selection import neighbours, violators
 from skkernel._gram import Gram
-from skkernel._pairwise._fused import PERIOD, PLAIN, WIDEST, call_loop, product
+from skkernel._pairwise._fused import PERIOD, PLAIN, call_loop, product
+from skkernel._pairwise._statistics import PANEL
 from skkernel._runtime._costs import PASS, SMO_STEP, UNINTERRUPTED
 from skkernel._runtime._native import Native
 from skkernel._runtime._spans import Matrix, assign, empty, full
@@ -127,7 +128,7 @@ def run_rounds(gram: Gram, point: Point, tol: float, steps: int, most: int) -> t
     Returns the steps and the work that they took.
     """
     (tiles, rows), n = gram.behind(), len(gram)
-    counting, room = np.arange(n + WIDEST), np.empty(most * most, tiles.dtype)
+    counting, room = np.arange(n + PANEL), np.empty(most * most, tiles.dtype)
     rows = counting[:n] if rows is None else rows
     with gram.workers.team(4 * n * most * tiles.cost) as team:
         store, _store_scratch = tiles.launch().jobs(team.cores + 1)

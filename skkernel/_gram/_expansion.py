@@ -14,13 +14,13 @@ from skkernel._gram._factored import feature_weights, is_explicit, mapped
 from skkernel._gram._tiled import MAX_ROUNDING
 from skkernel._pairwise._formula import EPS32
 from skkernel._pairwise._rows import take_rows
+from skkernel._pairwise._statistics import PANEL
 from skkernel._pairwise._tiles import Coefficients, Tiles
 from skkernel._pairwise._vectors import compact, used_columns
 from skkernel._runtime._costs import HAND_OFF, IN_CACHE, PASS
 from skkernel._runtime._threads import Workers, spans
 from skkernel.kernels._scope import formula_of
 
-PANEL = 128  # a batch of samples is a multiple of this, the widest panel of the fused loop
 DECIDED = 0.7  # float32 is used for signs if it decides this share of the first few samples
 FAR = 100  # a sample whose norm is this many times the support vectors' largest needs float64
 SHARED = 8  # batches in a part that all threads share; more take less Python, but more memory

@@ -13,14 +13,13 @@ import numpy as np
 from skkernel._pairwise._derivative import Inexact, plain
 from skkernel._pairwise._expression import CONSTANT, ROW, STATISTIC, Step, evaluate
 from skkernel._pairwise._panels import Operands, Panel, gather
-from skkernel._pairwise._statistics import Layout
+from skkernel._pairwise._statistics import PANEL, Layout
 from skkernel._runtime import _llvm
 from skkernel._runtime._helpers import share
 from skkernel._runtime._llvm import Code, Function, Value
 from skkernel._runtime._spans import Vector, empty, full
 
 PERIOD = 48  # rows between two flushes, a multiple of every panel's height; more lose digits
-WIDEST = 128  # columns of a panel; a multiple of every panel's width
 LAYOUT = 30  # laying out a panel costs about as much as this many rows
 # How a tile is stored. MIRRORED computes only below the diagonal, and copies that above it.
 PLAIN, MIRRORED, TRANSPOSED = range(3)
@@ -239,7 +238,7 @@ def product(
 ) -> Any:
     """coef @ K[rows][:, columns] in float64, through `call_loop`. `counting` is 0, 1, 2, …"""
     (used,) = (abs(coef) > 0).nonzero()
-    out = empty((columns.size + WIDEST - 1) & -WIDEST)  # the loop writes whole panels
+    out = empty((columns.size + PANEL - 1) & -PANEL)  # the loop writes whole panels
     with out.code.when(used.size == 0):
         out[:] = 0.0
     weights = {"coef": coef[used].copy(), "indices": full(used.size, 0, np.int32)}

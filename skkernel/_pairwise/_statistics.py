@@ -26,6 +26,7 @@ from skkernel._runtime._costs import CALL, IN_CACHE, READ, SPARSE
 from skkernel._runtime._threads import spans
 
 Embedded = Any  # samples in the form that a statistic reads; with `astype` if float32 is allowed
+PANEL = 128  # the most samples that the fused loop lays out at once, and a multiple of all others
 
 
 class Sum(NamedTuple):
