@@ -8,6 +8,7 @@ come from CPython's C API, which is portable, and these parts of it need no inte
 
 import ctypes
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -26,8 +27,9 @@ STRIDE = 16  # words from one mailbox to the next, so that they share no cache l
 # helpers, and the address of `_serve`.
 FIRST, ALIVE, SERVE = range(3, 6)
 FUNCTION, ARGUMENT, NEXT, END, GRAIN, JOINED, LEFT = range(7)  # words of a job
-# Looks at a mailbox before sleeping. More spare a wake-up between jobs; fewer burn less.
-SPINS = 1_000_000
+# A thread that waits offers its core to others after so many looks, and sleeps after SPINS looks.
+# More spare a wake-up between jobs; fewer burn less.
+LOOKS, SPINS = 2**10, 2**20
 NAP = 50  # microseconds between looks at a helper that is slow to finish
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -36,6 +38,12 @@ START, ACQUIRE, RELEASE = (
     ctypes.cast(ctypes.pythonapi[f"PyThread_{name}"], ctypes.c_void_p).value or 0
     for name in ("start_new_thread", "acquire_lock_timed", "release_lock")
 )
+_yield = (
+    ctypes.windll.kernel32.SwitchToThread
+    if sys.platform == "win32"
+    else ctypes.CDLL(None).sched_yield
+)
+YIELD = ctypes.cast(_yield, ctypes.c_void_p).value or 0
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(ACQUIRE)
 
 
@@ -75,11 +83,18 @@ def _start(box: Memory) -> None:
         _atomic("sub", first, ALIVE, 1)
 
 
+def _spin(spins: Value) -> Value:
+    """Count a look in vain. If cores are short, the thread that is awaited may need this one."""
+    with spins.code.when(spins & (LOOKS - 1) == LOOKS - 1):
+        spins.code.call(YIELD)
+    return spins + 1
+
+
 def _wait(first: Memory, done: Callable[[], Value]) -> None:
     now = first.code.locals(spins=0)
     with first.code.loop() as stop:
         stop(done())
-        now.spins += 1
+        now.spins = _spin(now.spins)
         with first.code.when(now.spins > SPINS):
             first.code.call(ACQUIRE, first[BELL], NAP, 0)  # nobody rings this one
 
@@ -95,7 +110,7 @@ def _serve(code: Code, address: Value) -> None:
     with code.loop() as stop:
         mail = _read(box, MAIL)
         stop(mail == STOP)
-        now.spins += 1
+        now.spins = _spin(now.spins)
         with code.when(mail > WORKING), code.when(_replace(box, mail, WORKING)):
             _work(code, mail.array(int))
             _replace(box, WORKING, WAITING)
