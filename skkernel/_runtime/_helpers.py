@@ -38,11 +38,10 @@ START, ACQUIRE, RELEASE = (
     ctypes.cast(ctypes.pythonapi[f"PyThread_{name}"], ctypes.c_void_p).value or 0
     for name in ("start_new_thread", "acquire_lock_timed", "release_lock")
 )
-_yield = (
-    ctypes.windll.kernel32.SwitchToThread
-    if sys.platform == "win32"
-    else ctypes.CDLL(None).sched_yield
-)
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
 YIELD = ctypes.cast(_yield, ctypes.c_void_p).value or 0
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3)(ACQUIRE)
 
