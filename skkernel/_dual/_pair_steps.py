@@ -130,7 +130,8 @@ def _extrapolate(state: State, streak: Any) -> Any:
     # Clip to the box. What that takes from a group's sum goes to the next variables that moved.
     for member in state.members:
         (moved,) = (member & (abs(beta - last_beta) > 0)).nonzero()
-        now = code.locals(owed=0.0)
+        # The step should add up to 0. Momentum would pile up its rounding.
+        now = code.locals(owed=np.where(member, last_beta - beta, 0).sum())
         with code.range(0, 2), code.range(0, moved.size) as k:
             t = moved[k]
             value, lower, upper = beta[t], state.lower[t], state.upper[t]

@@ -32,6 +32,8 @@ HARD = [2908, 3155, 6236, 20969, 23761, 30537, 32866]
 HARD += [1399, 11795, 21017, 21256, 24644]
 # cvxopt's finish starts far from the optimum, with no free variable.
 HARD += [2050, 7643]
+# Momentum must not let the sum of β drift.
+HARD += [3150]
 # A mid-size problem whose optimal w is 0, with nearly all variables free.
 HARD_MID = [255]
 
