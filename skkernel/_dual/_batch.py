@@ -147,7 +147,6 @@ class Batch:
             tol=float(self.settings.tol),
             fold_tol=float(max(self.settings.tol, FOLD_TOL)),
             certified=not self.settings.skip_certificate,
-            diagonal=self.exact.diagonal,
             largest=self.exact.sizes[1],
             rounding=float(quick.rounding),
             jobs=jobs,

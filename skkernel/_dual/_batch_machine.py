@@ -47,7 +47,6 @@ class Task(NamedTuple):
     tol: Any
     fold_tol: Any
     certified: Any
-    diagonal: Any
     largest: Any
     """The largest K(x, x). The next is the relative error of a stored entry."""
     rounding: Any
@@ -67,11 +66,10 @@ class SmallGram:
     """One machine's Gram matrix, for `descend`. A thread's room holds a block and a row cache."""
 
     cost = READ
+    diagonal = None  # so no neighbourhoods are compiled; such problems go to the general solver
 
-    def __init__(self, task: Task, span: slice, thread: Any) -> None:
-        samples, self.most = task.rows[span], task.most
-        self.diagonal = task.diagonal[task.samples[span]]
-        self.code, self.samples, self.n = samples.code, samples, samples.size
+    def __init__(self, task: Task, samples: Any, thread: Any) -> None:
+        self.code, self.samples, self.n, self.most = samples.code, samples, samples.size, task.most
         self.counting, self.costly, self.transposes = task.counting, task.costly, task.transposes
         self.job, self.exact_job = task.jobs[thread], task.exact_jobs[thread]
         self.block_memory, self.capacity = task.room[thread].memory, task.room.width // 2
@@ -248,7 +246,7 @@ def run_machine(groups: int, task: Task, results: Results, item: Any, thread: An
     code, m = item.code, task.machines[item]
     span = slice(task.starts[m], task.starts[m + 1])
     samples, y = task.samples[span], task.signs[span]
-    machine = Machine(task, SmallGram(task, span, thread), y, groups)
+    machine = Machine(task, SmallGram(task, task.rows[span], thread), y, groups)
     filled = full(y.size, 0.0)  # the share of its box that each variable had in the last step
     with code.when(task.guess.size > 0):
         guess, box = task.guess[span] * y, task.bounds[0][samples].copy()

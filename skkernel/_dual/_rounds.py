@@ -43,6 +43,7 @@ def descend(
         reached = found.largest <= tol
         stop(reached | ~(found.largest < np.inf) | (left.steps <= 0) | (left.work <= 0))
         index, complete = _select(point, gram, found, turn=left.work)
+        stop(index.size == 0)
         # Blocks disturb one another, so to end within tol, each must go beyond it.
         target = np.where(complete, tol, np.maximum(ROUGHLY * found.largest, tol / 2))
 
@@ -65,21 +66,22 @@ def descend(
 
 
 def _select(point: Variables, gram: Any, found: Violations, turn: Any) -> tuple[Any, Any]:
-    """The next block, and whether it holds all variables that violate."""
+    """The next block, which may be empty, and whether it holds all variables that violate."""
     code, n, free = point.beta.code, point.beta.size, found.free
     fresh = np.minimum(FRESH + (free + found.support) // GROWTH, gram.most - free)
     whole = (n <= gram.most) & ((free + fresh).astype(float) > WHOLE * n.astype(float))
     crowded = 3 * free > 2 * gram.most
-    index, now = empty(n, int), code.locals(size=n, complete=whole)
+    index, now = empty(n, int), code.locals(size=np.where(whole, n, 0), complete=whole)
     with code.when(whole):
         index[:] = gram.counting[:n]
     with code.when(~whole & ~crowded):
         now.size, now.complete = violators(point, found, index, fresh, turn)
-    with code.when(~whole & crowded):
-        seed = full(code.value(1), found.pair[0], int)
-        distance = (gram.diagonal + gram.diagonal[seed[0]]).copy()
-        gram.subtract(distance, seed, full(seed.size, 2.0))
-        (now.size,) = neighbours(point, found, index, 2 * gram.most // 3, turn, distance)
+    if gram.diagonal is not None:
+        with code.when(~whole & crowded):
+            seed = full(code.value(1), found.pair[0], int)
+            distance = (gram.diagonal + gram.diagonal[seed[0]]).copy()
+            gram.subtract(distance, seed, full(seed.size, 2.0))
+            (now.size,) = neighbours(point, found, index, 2 * gram.most // 3, turn, distance)
     return index[: now.size], now.complete
 
 
