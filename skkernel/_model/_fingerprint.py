@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import marshal
 import pickle
 import secrets
 import sys
@@ -32,6 +31,8 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         """The pickle is never loaded, so only the arguments matter, and not what they go to."""
+        if isinstance(obj, CodeType):
+            return list, (obj.co_code, obj.co_consts, obj.co_names, obj.co_varnames)
         if isinstance(obj, property):
             return list, (obj.fget,)
         if isinstance(obj, WRAPPERS):
@@ -53,8 +54,7 @@ def _contents(obj: Any) -> tuple[Any, ...]:
         names = [] if _is_installed(scope["__name__"]) else _names(code)
         read = [scope[name] for name in names if name in scope]
         read += [cell.cell_contents for cell in obj.__closure__ or ()]
-        # Later versions of marshal depend on reference counts.
-        return marshal.dumps(code, 2), obj.__defaults__, obj.__kwdefaults__, vars(obj), read
+        return code, obj.__defaults__, obj.__kwdefaults__, vars(obj), read
     if isinstance(obj, ModuleType) and _is_installed(obj.__name__):
         return (obj.__name__,)
     members = {
