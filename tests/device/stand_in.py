@@ -125,7 +125,6 @@ class ndarray(NDArrayOperatorsMixin):
         parts = key if isinstance(key, tuple) else (key,)
         parts = [cupy.asarray(p) if isinstance(p, np.ndarray | list) else p for p in parts]
         arrays = [p for p in parts if isinstance(p, ndarray)]
-        machine.counts["waits"] += any(array.dtype == bool for array in arrays)
         return tuple(plain(p) if isinstance(p, ndarray) else p for p in parts), bool(arrays)
 
     def __getitem__(self, key):
@@ -148,7 +147,6 @@ class ndarray(NDArrayOperatorsMixin):
         return float(self.get())
 
     def get(self, out=None):
-        machine.counts.update({"waits": 1, "bytes down": self._array.nbytes})
         if out is None:
             return self._array.copy()
         if (out.dtype, out.shape) != (self.dtype, self.shape) or not out.flags.forc:
@@ -169,14 +167,7 @@ class ndarray(NDArrayOperatorsMixin):
     def max(self):
         return launch(np.max, plain(self))
 
-    def min(self):
-        return launch(np.min, plain(self))
-
-    def sum(self):
-        return launch(np.sum, plain(self))
-
     def nonzero(self):
-        machine.counts["waits"] += 1
         return tuple(launch(np.array, each) for each in plain(self).nonzero())
 
 
@@ -265,15 +256,7 @@ def total(array, axis):
 def asarray(array, dtype=None):
     if isinstance(array, ndarray):
         return array.astype(dtype or array.dtype, copy=False)
-    array = np.array(array, dtype)
-    machine.counts.update({"uploads": 1, "bytes up": array.nbytes})
-    return ndarray(array)
-
-
-def argpartition(array, kth):
-    if type(kth) is not int:
-        raise TypeError("kth is not iterable")
-    return launch(np.argpartition, plain(array), kth)
+    return ndarray(np.array(array, dtype))
 
 
 class csr_matrix:
@@ -284,7 +267,6 @@ class csr_matrix:
         self.data, self.indices, self.indptr = arrays
         if self.data.dtype.kind != "f" or self.indices.dtype != self.indptr.dtype:
             raise ValueError("Unsupported dtypes")
-        machine.counts["waits"] += 1
         self.shape, self.nnz = shape, len(self.data)
 
     def get(self):
@@ -323,12 +305,10 @@ cupy = module(
     fuse=fuse,
     sum=total,
     asarray=asarray,
-    argpartition=argpartition,
     asnumpy=lambda array, out=None: array.get(out),
     zeros=lambda shape, dtype=float: launch(np.zeros, shape, dtype),
     ones=lambda shape, dtype=float: launch(np.ones, shape, dtype),
     arange=lambda stop, dtype=None: launch(np.arange, stop, dtype=dtype),
-    stack=lambda arrays: launch(np.stack, list(map(plain, arrays))),
     concatenate=lambda arrays: launch(np.concatenate, list(map(plain, arrays))),
     ascontiguousarray=lambda array: launch(np.ascontiguousarray, plain(array)),
     broadcast_to=lambda array, shape: ndarray(np.broadcast_to(plain(array), shape), array),

@@ -33,7 +33,7 @@ from tests.truth import pair_certificates, regression_certificate
 
 @pytest.fixture
 def updates(monkeypatch):
-    """The size of the point in each round that has updated a gradient on the device."""
+    """The number of variables in each update of a gradient that the device has computed."""
     sizes, move = [], Point.move
 
     def counted(point, gram, *arguments):

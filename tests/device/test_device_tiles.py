@@ -59,10 +59,8 @@ KERNELS = {
 
 def samples(storage, n=90):
     """Non-negative rows, of which two are nearly equal and one is empty."""
-    random, width = (
-        np.random.default_rng(0),
-        {"dense": 30, "sparse": 700, "very sparse": 2000}[storage],
-    )
+    random = np.random.default_rng(0)
+    width = {"dense": 30, "sparse": 700, "very sparse": 2000}[storage]
     X = np.zeros((n, width))
     for row in X[:-1]:
         row[random.choice(width, 14)] = random.random(14)
@@ -77,11 +75,8 @@ def on_device(kernel, X):
 
 def assert_acts_as(gram, K, error=1e-11):
     random, n = np.random.default_rng(1), len(K)
-    rows, columns, error = (
-        random.permutation(n)[:50],
-        random.permutation(n)[:37],
-        error * abs(K).max(),
-    )
+    rows, columns = random.permutation(n)[:50], random.permutation(n)[:37]
+    error *= abs(K).max()
     coef = random.normal(size=len(columns))
     assert abs(gram.block(rows) - K[np.ix_(rows, rows)]).max() <= error
     for wanted in None, rows:

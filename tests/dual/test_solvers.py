@@ -94,7 +94,7 @@ def test_auto_takes_only_hard_linear_problems_to_the_low_rank_qp(C, solver):
     assert_certified(model, X @ X.T, y)
 
 
-def test_auto_leaves_a_crawling_smo_for_a_low_rank_approximation(monkeypatch):
+def test_auto_leaves_a_slow_smo_for_a_low_rank_approximation(monkeypatch):
     X, y = make_classification(3500, 2, n_redundant=0, flip_y=0.5, random_state=0)
     ranks, solve_qp = [], _solve.solve_qp
 

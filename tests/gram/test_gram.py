@@ -99,10 +99,3 @@ def test_factorise_reaches_its_error_or_declines():
     error = close.factor @ close.factor.T - np.exp(-cdist(flat, flat, "sqeuclidean") / 2)
     assert abs(error).max() <= 1.01e-10
     assert factorise(tiled(Workers()), 200, 1e-10) is None
-
-
-def test_an_error_in_a_thread_reaches_the_caller():
-    with Workers() as workers:
-        with pytest.raises(ZeroDivisionError):
-            workers.map(lambda item: 1 / item, [3, 2, 1, 0, 5], cost=1e9)
-        assert workers.map(abs, [-1, -2, -3], cost=1e9) == [1, 2, 3]

@@ -113,3 +113,10 @@ def test_a_failed_job_cancels_the_others_and_its_error_is_raised():
             workers.map(job, range(4), COSTLY, jobs=4)
         with pytest.raises(CancelledError):
             workers.check()
+
+
+def test_an_error_in_a_thread_reaches_the_caller():
+    with Workers() as workers:
+        with pytest.raises(ZeroDivisionError):
+            workers.map(lambda item: 1 / item, [3, 2, 1, 0, 5], cost=1e9)
+        assert workers.map(abs, [-1, -2, -3], cost=1e9) == [1, 2, 3]
