@@ -8,6 +8,8 @@ import sys
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 WRAPPERS = staticmethod, classmethod, type(functools.cache(len))
 
 
@@ -31,6 +33,8 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         """The pickle is never loaded, so only the arguments matter, and not what they go to."""
+        if type(obj) is np.ndarray and not obj.dtype.hasobject:  # whatever its order in memory
+            return list, (obj.dtype, obj.shape, hashlib.sha256(obj.tobytes()).digest())
         if isinstance(obj, CodeType):
             return list, (obj.co_code, obj.co_consts, obj.co_names, obj.co_varnames)
         if isinstance(obj, property):

@@ -87,6 +87,15 @@ def test_warm_searches_fit_each_candidate_once_and_end_as_one_search(kind, how, 
     assert_allclose(*(each.cv_results_["mean_test_score"] for each in (search, whole)), atol=1e-5)
 
 
+def test_equal_data_in_another_layout_keeps_the_scores(fits):
+    X, y = MOONS
+    search = DualSVCCV(Cs=2, cv=3, warm_start=True).fit(X, y)
+    needed, columns = len(fits), X.copy(order="F")
+    columns.flags.writeable = False
+    search.fit(columns, y)
+    assert len(fits) == needed > 0
+
+
 @pytest.mark.parametrize("how", ["grid", "adaptive"])
 def test_a_search_gets_further_with_no_time_at_all(how, monkeypatch):
     monkeypatch.setattr(time, "time", itertools.count().__next__)
