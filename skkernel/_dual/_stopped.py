@@ -12,6 +12,7 @@ import numpy as np
 from skkernel._data import Array
 from skkernel._dual._certificate import certify
 from skkernel._dual._machines import Dual, Machine, as_point
+from skkernel._dual._passes import pulls
 from skkernel._dual._point import Point
 from skkernel._dual._problem import Problem, Solution
 from skkernel._gram import Gram
@@ -91,8 +92,7 @@ def _refine(gram: Gram, problem: Problem, beta: Array, neg_gradient: Array) -> N
     wide = _rounding_of_gap(gram, problem, point) < point.sums(found.offsets, problem.p)[0] / 1000
     error = gram.single().rounding * gram.sizes[1] * math.sqrt(beta @ beta)  # of a row, at worst
     for g in range(len(problem.totals)):
-        movable = np.array([beta < problem.upper, beta > problem.lower]) & (problem.group == g)
-        for pull in np.where(movable, [neg_gradient, -neg_gradient], -np.inf):
+        for pull in np.where(problem.group == g, pulls(point.arrays, (0.0,)), -np.inf):
             near = (pull > pull.max() - max(found.largest, 0) - 8 * error).nonzero()[0]
             if wide and len(near) > EXTREMES:
                 near = near[np.argpartition(pull[near], -EXTREMES)[-EXTREMES:]]
